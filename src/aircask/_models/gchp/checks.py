@@ -1,41 +1,35 @@
-"""What can be known of a GCHP job before the queue. Its script is read, and never run."""
+"""What can be known of a GCHP job before the queue."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 
 from aircask._errors import Check
 from aircask._image.reading import Image
-from aircask._inputs.survey import survey
-from aircask._inputs.words import findings
 from aircask._job.checks import caught
 from aircask._job.job import Job
 from aircask._models._image_files import model_of
-from aircask._models.gchp import data, recovery, room
+from aircask._models.gchp import recovery, room
 from aircask._models.gchp.attempt import in_the_way
 from aircask._models.gchp.build import needs_of, refuse_other_build
 from aircask._models.gchp.course import Ledger, end_of, layout_for, read_ledger, segment_ends
 from aircask._models.gchp.dates import read_moment, shown
+from aircask._models.gchp.file_checks import FileChecker
 from aircask._models.gchp.history import History
 from aircask._models.gchp.restarts import starting_header
-from aircask._models.gchp.rundir import DATA_LINKS, NEEDED_FILES, SCRIPT, RunDir
+from aircask._models.gchp.rundir import RunDir
 from aircask._plan.placement import counted
 
 LEAST_STRETCH = 1.0001
-# Of no use to a run in the image, or set anew for each segment.
-UNUSED_LINKS = ("CodeDir", "runScriptSamples", "gchp", "gchp.env", "gchp_restart.nc4")
-REWRITTEN = (SCRIPT, "GCHP.rc", "CAP.rc", "HISTORY.rc")
 
 
 def check_job(job: Job, image: Image | None) -> Iterator[Check]:
     checker = Checker(job, image)
     checker.rundir.gchp  # noqa: B018  (one message for a folder that is no run directory)
     for name, check in {
-        "files": checker.files,
-        "links": checker.links,
+        "files": checker.of_files.files,
+        "links": checker.of_files.links,
         "build": checker.build,
         "grid": checker.grid,
         "layout": checker.layout,
@@ -55,6 +49,7 @@ class Checker:
 
     def __init__(self, job: Job, image: Image | None) -> None:
         self.job, self.image, self.rundir = job, image, RunDir(job.rundir)
+        self.of_files = FileChecker(job, image)
 
     @cached_property
     def saved(self) -> Ledger:
@@ -72,36 +67,6 @@ class Checker:
     @cached_property
     def stops(self) -> list[datetime]:
         return list(segment_ends(self.job, self.ledger, self.end))
-
-    def files(self) -> Iterator[Check]:
-        if absent := [name for name in NEEDED_FILES if not (self.job.rundir / name).exists()]:
-            detail = f"{self.job.rundir} lacks {', '.join(absent)}"
-            yield Check("files", "fail", detail, "Copy it from a new run directory.")
-        for path, blank in self.rundir.blanks():
-            detail = f"{path} still has its template's {blank}"
-            yield Check("files", "fail", detail, "Write the value there.")
-        for path in self.rundir.configuration():
-            if path.name not in REWRITTEN and _is_from_windows(path):
-                detail = f"{path} has a byte-order mark or CR line ends, which GCHP may misread"
-                yield Check("files", "warn", detail, "Convert it, with dos2unix.")
-        link = self.rundir.restart_link.name
-        if (named := self.rundir.gchp.text("GCHPchem_INTERNAL_RESTART_FILE")).lstrip(
-            "+-./"
-        ) != link:
-            detail = f"GCHP.rc has every segment start from {named or 'no restart file'}"
-            yield Check("files", "fail", detail, f"Set GCHPchem_INTERNAL_RESTART_FILE: {link}.")
-
-    def links(self) -> Iterator[Check]:
-        for path in sorted(self.job.rundir.iterdir()):
-            if path.name in UNUSED_LINKS or not path.is_symlink() or os.path.exists(path):  # noqa: PTH110
-                continue
-            detail = f"{path} is a link to {path.readlink()}, which does not exist"
-            if path.name in DATA_LINKS:
-                fix = "Correct the link, or fetch the inputs with `aircask data --fetch`."
-                yield Check("links", "fail", detail, fix)
-            else:
-                is_needed = path.name in ("Restarts", "OutputDir")
-                yield Check("links", "fail" if is_needed else "warn", detail, "Correct the link.")
 
     def build(self) -> Iterator[Check]:
         if not self.image:
@@ -184,11 +149,8 @@ class Checker:
                 return
 
     def inputs(self) -> Iterator[Check]:
-        if self.rundir.reads_yaml_inputs:
-            detail = "CAP.rc has USE_EXTDATA2G, and aircask reads only ExtData.rc"
-            yield Check("inputs", "warn", detail, "See for yourself that the inputs are there.")
-        elif self.stops:
-            yield from findings(survey(data.needs_of(self.job.rundir, self.ledger.at, self.end)))
+        if self.stops:
+            yield from self.of_files.inputs(self.ledger.at, self.end)
 
     def memory(self) -> Iterator[Check]:
         model = self.image.manifest.document.get("model") if self.image else None
@@ -198,9 +160,3 @@ class Checker:
     def disk(self) -> Iterator[Check]:
         if self.stops:
             yield from room.check_disk(self.rundir, self.ledger.at, self.stops)
-
-
-def _is_from_windows(path: Path) -> bool:
-    with path.open("rb") as file:
-        raw = file.read(1 << 16)
-    return b"\r" in raw or raw.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"))
