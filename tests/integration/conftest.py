@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from aircask._image.apptainer import locate_apptainer
-from tests.lab.fixtures import lab  # noqa: F401  (a fixture for every test here)
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 AIRCASK = [sys.executable, "-m", "aircask"]
@@ -24,13 +23,6 @@ def run_aircask(*arguments, cwd=None, env=None, input=None, timeout=300):
         text=True,
         timeout=timeout,
     )
-
-
-@pytest.fixture(autouse=True)
-def _blame_no_test_for_anothers_files(request):
-    """Ranks that a plain srun started and then killed do leave some."""
-    if "lab" in request.fixturenames:
-        request.getfixturevalue("lab").overlook_files()
 
 
 @pytest.fixture(scope="session")

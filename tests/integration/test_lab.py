@@ -126,6 +126,31 @@ def test_a_lost_node_requeues_its_job_and_comes_back_clean(lab):
     assert on_nodes(lab, "hostname") == ["node1", "node2"]
 
 
+BAD_NEIGHBOURS = """
+pytest_plugins = ["tests.lab.fixtures"]
+
+def test_that_hangs(lab):
+    lab.stop_node("node2")
+    lab.run(["sbatch", "--wrap=sleep 600"], check=True)
+    lab.popen(["sleep", "600"], root=True)
+    lab.run(["salloc", "--overcommit", "sleep", "600"], timeout=0.5)
+
+def test_after_it(lab):
+    assert lab.run(["squeue", "--noheader"], check=True).stdout == ""
+    assert lab.run(["pgrep", "sleep"]).stdout == ""
+    assert lab.leftovers() == []
+    lab.run(["srun", "--nodes=2", "--exclusive", "true"], check=True)
+"""
+
+
+def test_a_failing_test_leaves_the_lab_clean_for_the_next(lab, tmp_path):
+    (tmp_path / "test_two.py").write_text(BAD_NEIGHBOURS)
+    command = [sys.executable, "-m", "pytest", "-rfpE", f"--rootdir={tmp_path}", tmp_path]
+    said = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout
+    assert "TimeoutExpired" in said, said
+    assert "1 failed, 1 passed in" in said, said
+
+
 def pid_namespaces():
     found = set()
     for link in Path("/proc").glob("[0-9]*/ns/pid"):

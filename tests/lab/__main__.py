@@ -50,19 +50,20 @@ def _attend(lab, command, env):
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--guests", type=click.Choice(GUESTS), help="Emulated machines, not namespaces.")
 @click.option("--image", type=click.Path(exists=True, path_type=Path), help="Share it as $IMAGE.")
+@click.option("--nodes", type=click.IntRange(1, 16), default=2, help="How many there are.")
 @click.option("--keep", is_flag=True, help="Keep running, to be entered from other terminals.")
 @click.option("--pmix/--no-pmix", default=True, help="Whether Slurm has its PMIx plug-in.")
 @click.option("--fuse/--no-fuse", default=True, help="Whether the user may open /dev/fuse.")
 @click.option("--bare-nodes", is_flag=True, help="No hwloc programs or system Python on the nodes.")
 @click.option("--second-interface", is_flag=True, help="Give each node an eth1.")
 @click.argument("command", nargs=-1)
-def main(guests, image, keep, command, **alterations):
+def main(guests, image, nodes, keep, command, **alterations):
     """Start a Slurm cluster, and run COMMAND or a shell on it as an ordinary user."""
-    if guests and alterations != UNALTERED:
+    if guests and (alterations != UNALTERED or nodes != 2):
         raise click.UsageError("--guests goes only with --image and --keep")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        with GUESTS[guests]() if guests else Cluster(**alterations) as lab:
+        with GUESTS[guests]() if guests else Cluster(nodes, **alterations) as lab:
             env = {"TERM": os.environ.get("TERM", "dumb")}
             if image or DEMO_IMAGE.exists():
                 env["IMAGE"] = lab.share(image or DEMO_IMAGE)

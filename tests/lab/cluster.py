@@ -1,4 +1,4 @@
-"""A real Slurm cluster on this machine: a login host and two nodes, each in its own namespaces."""
+"""A real Slurm cluster on this machine: a login host and nodes, each in its own namespaces."""
 
 import os
 import shlex
@@ -12,11 +12,12 @@ from tests.lab.base import Lab, LabUnavailable, require_programs
 from tests.lab.host import NAMESPACES, TOOL_ENV, Host
 
 PROGRAMS = ("ip", "munged", "nsenter", "setpriv", "slurmctld", "slurmd", "srun", "unshare")
-HOST_NUMBERS = {"login": 10, "node1": 1, "node2": 2}
+LOGIN_NUMBER = 250
 
 
 def _address(host, network=0):
-    return f"10.77.{network}.{HOST_NUMBERS[host]}"
+    number = LOGIN_NUMBER if host == "login" else host.removeprefix("node")
+    return f"10.77.{network}.{number}"
 
 
 def _slurm_plugins():
@@ -26,14 +27,16 @@ def _slurm_plugins():
 
 
 class Cluster(Lab):
-    """The keyword arguments are those of `altered`, and hold for the cluster's whole life."""
+    """The other arguments are those of `altered`, and hold for the cluster's whole life."""
 
-    nodes = ("node1", "node2")
     cpus = min(2, len(os.sched_getaffinity(0)))
 
-    def __init__(self, **alterations):
+    def __init__(self, nodes=2, **alterations):
+        self.nodes = tuple(f"node{number + 1}" for number in range(nodes))
         self._alterations = alterations
         self._hosts = {}
+        self._commands = []
+        self._lost = set()
 
     def _start(self):
         require_programs(PROGRAMS, "packages.txt")
@@ -46,7 +49,7 @@ class Cluster(Lab):
         exposed = software.install(self.root)
         self._write_configuration()
         binds = {f"/etc/{path.name}": path for path in (self.root / "etc").iterdir()}
-        for name in HOST_NUMBERS:
+        for name in (self.login, *self.nodes):
             self._hosts[name] = host = Host(name, exposed, binds)
             self._cleanup.callback(host.close)
             host.ip("link set lo up")
@@ -57,7 +60,7 @@ class Cluster(Lab):
     def _write_configuration(self):
         etc = self.root / "etc"
         self._write_accounts(Path("/etc"))
-        names = "".join(f"{_address(name)} {name}\n" for name in HOST_NUMBERS)
+        names = "".join(f"{_address(name)} {name}\n" for name in (self.login, *self.nodes))
         (etc / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
         if os.path.lexists("/etc/resolv.conf"):
             (etc / "resolv.conf").touch()
@@ -117,18 +120,22 @@ class Cluster(Lab):
     def _daemon(self, host, *argv):
         with (self.logs / f"{host}-{argv[0]}.log").open("a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.popen(argv, host=host, root=True, start_new_session=True, **streams)
+            command = self.login_command(argv, root=True)
+            self._hosts[host].spawn(command, start_new_session=True, **streams)
 
     def _spawn(self, host, command, **options):
-        return self._hosts[host].spawn(command, **options)
+        process = self._hosts[host].spawn(command, **options)
+        self._commands = [*(old for old in self._commands if old.poll() is None), process]
+        return process
 
     def enter_script(self, host, login):
         """Shell text that runs its arguments on `host`, after the words of `login`."""
         enter = ["nsenter", f"--target={self._hosts[host].pid}", "--pid", *NAMESPACES]
         return f'exec {shlex.join([*enter, *login])} "$@"'
 
-    def overlook_files(self):
-        """The temporary files that are there now will not count as leftovers."""
+    def begin(self):
+        """The files that are there now are no leftovers, and `clear` spares root's servers."""
+        self._commands = []
         for host in self._hosts.values():
             host.overlook_files()
 
@@ -141,13 +148,29 @@ class Cluster(Lab):
                 return found
             time.sleep(0.1)
 
+    def clear(self):
+        """End whatever was started since `begin`, and bring back the nodes that were lost."""
+        for command in self._commands:
+            command.kill()
+            command.wait()
+        for name in sorted(self._lost):
+            self.start_node(name)
+        jobs = self.run(["squeue", "--noheader", "--format=%A"], check=True).stdout.split()
+        if jobs:
+            self.run(["scancel", *jobs], root=True)
+        for host in self._hosts.values():
+            host.kill_processes(owner=self.uid)
+        self.wait_idle()
+
     def stop_node(self, name):
         """Lose a node. Slurm is told at once, where a real cluster would wait for a timeout."""
         self._hosts[name].crash()
+        self._lost.add(name)
         down = ["scontrol", "update", f"NodeName={name}", "State=DOWN", "Reason=lost"]
         self.run(down, root=True, check=True)
 
     def start_node(self, name):
+        self._lost.discard(name)
         self._daemon(name, "slurmd", "-D", "-b")
         self._wait_in_service([name])
 

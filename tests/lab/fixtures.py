@@ -21,3 +21,30 @@ def started(cluster):
 @pytest.fixture(scope="session")
 def lab():
     yield from started(Cluster())
+
+
+@pytest.fixture(scope="session")
+def three_nodes():
+    yield from started(Cluster(nodes=3))
+
+
+def clusters_of(test):
+    return [value for value in (test.funcargs or {}).values() if isinstance(value, Cluster)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    """Blame no test for another's files: ranks that a plain srun killed do leave some."""
+    yield
+    for cluster in clusters_of(item):
+        cluster.begin()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A test that fails may leave jobs that hold the nodes, and would block all later tests."""
+    report = yield
+    if report.failed:
+        for cluster in clusters_of(item):
+            cluster.clear()
+    return report

@@ -116,16 +116,19 @@ class Host:
                     command = (folder / "cmdline").read_text(errors="replace").replace("\0", " ")
                     yield folder, int(status["Uid"].split()[0]), command.strip()
 
-    def crash(self):
-        """Kill everything on the host and forget its temporary files, as a power cut would."""
-        while processes := list(self._processes()):
-            for folder, _, _ in processes:
+    def kill_processes(self, owner=None):
+        while folders := [folder for folder, uid, _ in self._processes() if owner in (None, uid)]:
+            for folder in folders:
                 with suppress(FileNotFoundError, ProcessLookupError):
                     handle = os.open(folder, os.O_RDONLY)
                     try:
                         signal.pidfd_send_signal(handle, signal.SIGKILL)
                     finally:
                         os.close(handle)
+
+    def crash(self):
+        """Kill everything on the host and forget its temporary files, as a power cut would."""
+        self.kill_processes()
         self._administer(["rm", "-rf", "--", *self._temporary_files() - self._own_files])
 
     def _mounts(self):
