@@ -5,16 +5,15 @@ to be equal. It has already checked the header: only the variables' offsets are 
 """
 
 import math
-import os
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from aircask._classic_netcdf import read_layout
 from aircask._compare.dataset import Array, Dataset, Variable, cut_off
 
 LEAST_BYTES = 1 << 16  # of a record: for smaller ones the library is quicker
-TYPE_BYTES = (0, 1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8)  # by the format's number of each type
 
 
 def suits(variable: Variable) -> bool:
@@ -53,41 +52,5 @@ def _record_bytes(variable: Variable) -> int:
 def _layout(dataset: Dataset) -> tuple[dict[str, int], int]:
     """Where each variable starts, and the bytes from one of its records to the next."""
     with Path(dataset.filepath()).open("rb") as file:
-        version = file.read(4)[3]
-        count_bytes, offset_bytes = {1: (4, 4), 2: (4, 8), 5: (8, 8)}[version]
-
-        def number(size: int = count_bytes) -> int:
-            return int.from_bytes(file.read(size), "big")
-
-        def skip_array(item_bytes: int = 1) -> None:
-            file.seek(_padded(number() * item_bytes), os.SEEK_CUR)
-
-        def entries() -> range:
-            number(4)  # the kind of list
-            return range(number())
-
-        def skip_attributes() -> None:
-            for _ in entries():
-                skip_array()  # the name
-                skip_array(TYPE_BYTES[number(4)])
-
-        number()  # of records
-        for _ in entries():  # a dimension's name and length
-            skip_array()
-            number()
-        skip_attributes()
-        starts = []
-        for _ in entries():  # a variable's name, dimensions, attributes, type, size and start
-            skip_array()
-            skip_array(count_bytes)
-            skip_attributes()
-            number(4 + count_bytes)
-            starts.append(number(offset_bytes))
-
-    sizes = [_record_bytes(one) for one in dataset.variables.values() if _has_records(one)]
-    between_records = sizes[0] if len(sizes) == 1 else sum(map(_padded, sizes))
-    return dict(zip(dataset.variables, starts, strict=True)), between_records
-
-
-def _padded(size: int) -> int:
-    return size + -size % 4
+        layout = read_layout(file)
+    return dict(zip(dataset.variables, layout.starts, strict=True)), layout.between_records
