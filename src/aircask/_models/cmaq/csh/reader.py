@@ -5,7 +5,7 @@ Where a condition cannot be known, every branch is followed, and what they set b
 
 import posixpath
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -47,10 +47,12 @@ class Launch:
 Following = Generator[Launch, None, str | None]
 
 
-def launches(text: str, script: Path, environment: Mapping[str, str]) -> Iterator[Launch]:
+def launches(
+    text: str, script: Path, environment: Mapping[str, str], arguments: Sequence[str] = ()
+) -> Iterator[Launch]:
     """The script starts in its own folder. Raises Unreadable where it gets lost."""
     variables = Variables(dict(environment) | {"PWD": str(script.parent)}, str(script.parent))
-    variables.shell["0"] = str(script)
+    variables.shell |= {"0": str(script), "argv": " ".join(arguments)}
     yield from _Reader(variables).follow(parse(text), certain=True)
 
 
