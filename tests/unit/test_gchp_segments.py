@@ -154,6 +154,14 @@ def test_the_last_step_and_status_0_are_not_enough(case):
     assert not case.restart(4).exists()
 
 
+def test_a_cause_that_only_allpes_log_has(case):
+    segment = prepare(case)
+    segment.log.write_text("pe=00000 FAIL at line=02630  ExtDataGridCompMod.F90  <unknown error>\n")
+    (case.folder / "allPEs.log").write_text("0000: CAP.EXTDATA: ERROR: no file for ./MetDir/%y4\n")
+    judge(case, segment)
+    assert GCHP.read_logs(Run(case.job), segment).endswith("ERROR: no file for ./MetDir/%y4")
+
+
 def test_cap_restart_without_a_whole_checkpoint_is_not_enough(case):
     segment = prepare(case)
     play(case, segment)

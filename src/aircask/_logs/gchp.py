@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from aircask._logs.endings import SIGNS, Ending
+from aircask._logs.gchp_errors import ERRORS, Errors
 from aircask._logs.log import Log, combine
 from aircask._logs.stream import NUMBER, events, patterns
 
@@ -15,6 +16,7 @@ SIGNATURES = patterns(
     settings=r"Resource Parameter: +ROOT_CF: *GCHP\.rc",
     timers=r"Times for (?:component <)?G(?:CHP|IGC)chem",
     summary=r"GCHPchem(?<=--GCHPchem) +\d+ +\d+\.\d",
+    failure=r"FAIL at line=\d+ +GCHPctm\.F90",
 ).values()
 
 # Version 12's names are given as today's.
@@ -35,8 +37,6 @@ _LINES = patterns(
     dynamics_total=rf"TOTAL(?<!\wTOTAL) +[\d.]+ +[\d.]+ +{NUMBER}",
     throughput=rf"Model Throughput: +{NUMBER} days per day",
     all=rf"All{_ROW}",
-    error=r"FAIL at line=\d+ +\S{1,99}(?: +<.{0,99}>)?",
-    chemistry_error=r"GEOS-Chem ERROR.{0,160}",
 )
 _STEP = re.compile(r"Date: (?<=(?:GCHP|AGCM) Date: )(\d{4}/\d\d/\d\d) +Time: (\d\d:\d\d:\d\d)")
 _SUMMARY_ROW = re.compile(rf"--({'|'.join(COMPONENTS)}|Finalize){_ROW}")
@@ -50,7 +50,7 @@ class _Segment:
         self.opening: list[datetime] = []  # the first two steps, which give the time step
         self.last: datetime | None = None
         self.finished = False
-        self.ending = Ending()
+        self.ending, self.errors = Ending(), Errors()
         self.component = ""
         self.totals: dict[str, float] = {}
         self.summary: dict[str, float] = defaultdict(float)
@@ -59,7 +59,10 @@ class _Segment:
         self.first.setdefault(kind, match[1] if match.lastindex else match[0])
         if kind in SIGNS:
             self.ending.take(kind, match)
+        elif kind in ERRORS:
+            self.errors.take(kind, match)
         elif kind == "step":
+            self.errors.take_step()
             with suppress(ValueError):  # a date that other output has garbled
                 self.last = datetime.fromisoformat(f"{match[1].replace('/', '-')} {match[2]}")
                 if len(self.opening) < 2 and self.last not in self.opening:
@@ -90,8 +93,7 @@ class _Segment:
         return (round(hours) / 24 if whole else round(hours * 6) / 144) or None
 
     def log(self) -> Log:
-        errors = [text for kind, text in self.first.items() if kind.endswith("error")]
-        error = " ".join(errors[0].split()) if errors else ""
+        error = self.errors.cause
         status, note = self.ending.verdict(self.finished, error)
         if error and status == "incomplete":  # srun reports an abort as a cancelled step
             status, note = "failed", error
@@ -114,7 +116,7 @@ class _Segment:
 def read(blocks: Iterable[str]) -> Log:
     segments = [_Segment()]
     for block in blocks:
-        wanted = _LINES | SIGNS | {"step": _STEP}
+        wanted = _LINES | SIGNS | ERRORS | {"step": _STEP}
         if "all" in segments[-1].first or _LINES["all"].search(block):
             wanted["row"] = _SUMMARY_ROW
         for kind, match in events(block, wanted):

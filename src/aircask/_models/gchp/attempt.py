@@ -7,13 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 
 from aircask._errors import InputError
 from aircask._image.reading import open_image
 from aircask._job.binds import binds_for
 from aircask._job.run import Run
-from aircask._logs import read_log
+from aircask._logs import gchp
+from aircask._logs.stream import text_blocks
 from aircask._models.cmaq.leftovers import set_aside
 from aircask._models.gchp import configure, recovery
 from aircask._models.gchp.course import Ledger, end_of, layout_for, read_ledger, segment_ends
@@ -123,9 +125,13 @@ def judge(run: Run, segment: Segment, ending: Ending) -> Verdict:
     return Verdict("failed", f"{segment.label} failed: GCHP {how}, and {lack}", days, tuple(notes))
 
 
-def first_error(log: Path) -> str:
-    with suppress(InputError, OSError):
-        if (read := read_log(log)).status == "failed":
-            return f"{log}: {read.note}"
+def first_error(run: Run, segment: Segment) -> str:
+    """ExtData says which file it lacks only in allPEs.log."""
+    rundir, start = RunDir(run.job.rundir), segment.expected[0]
+    log = recovery.log_of(rundir, start)
+    logs = [log, *filter(Path.exists, [recovery.timers_of(rundir, start)])]
+    with suppress(InputError, ValueError):
+        if (read := gchp.read(chain(*map(text_blocks, logs)))).status == "failed":
+            return f"{' and '.join(map(str, logs))}: {read.note}"
     lines = re.findall(r"(?m)^.*\S.*$", _tail(log))[-5:]
     return "\n  ".join([f"{log} ends with:", *(line[:200] for line in lines)]) if lines else ""

@@ -72,7 +72,7 @@ class Gchp(Model):
         return attempt.judge(run, segment, ending)
 
     def read_logs(self, run: Run, segment: Segment) -> str:
-        return attempt.first_error(segment.log) if segment.log else ""
+        return attempt.first_error(run, segment)
 
     def files(self, job: Job) -> RunFiles:
         rundir = RunDir(job.rundir)
