@@ -71,3 +71,8 @@ def test_lifts_the_stack_limit_where_it_may(start):
     soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
     expected = "unlimited" if hard == resource.RLIM_INFINITY else str(soft // 1024)
     assert start({}, "ulimit -s").stdout.decode().strip() == expected
+
+
+@pytest.mark.parametrize(("own", "value"), [({}, b"FALSE"), ({"HDF5_USE_FILE_LOCKING": "1"}, b"1")])
+def test_hdf5_needs_no_flock_unless_the_user_wants_it(start, own, value):
+    assert start(own, "printenv HDF5_USE_FILE_LOCKING").stdout.strip() == value

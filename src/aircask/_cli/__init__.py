@@ -4,6 +4,7 @@ Listing the commands imports all of them, so they import their work inside their
 """
 
 import importlib
+import os
 import pkgutil
 import sys
 from typing import Any
@@ -43,3 +44,6 @@ class Commands(click.Group):
 @click.version_option(package_name="aircask")
 def main() -> None:
     """Build MPI container images, and run them at the speed of the cluster's network."""
+    # HDF5 cannot open a file where flock fails, and we only read. Not through os.environ, which
+    # is the user's own and goes into jobs and records.
+    os.putenv("HDF5_USE_FILE_LOCKING", "FALSE")

@@ -33,8 +33,9 @@ class State:
             ) from None
         # Named only once it is held, so that no other run can take this folder for abandoned.
         self._lock = (path / "locking").open("w")
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        (path / "locking").rename(path / "lock")
+        with suppress(OSError):  # without locks, it is never taken for abandoned
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            (path / "locking").rename(path / "lock")
         for hook in HOOKS:
             shutil.copyfile(shipped("hooks") / hook, path / hook)
 

@@ -25,6 +25,9 @@ from aircask._plan.route import Route, plan_route
 YIELD_WHEN_IDLE = Setting(
     "OMPI_MCA_mpi_yield_when_idle", "1", "ranks share CPUs, so a waiting one must give way"
 )
+NO_HDF5_LOCKS = Setting(
+    "HDF5_USE_FILE_LOCKING", "FALSE", "HDF5 opens no file on a file system that has no flock"
+)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
     crowded = any(_shares_cpus(placement, threads) for placement in placements)
     if crowded and YIELD_WHEN_IDLE.name not in facts.environ:
         settings += (YIELD_WHEN_IDLE,)
+    if NO_HDF5_LOCKS.name not in facts.environ:
+        settings += (NO_HDF5_LOCKS,)
     return Plan(
         image=facts.image,
         command=request.command,

@@ -40,6 +40,13 @@ def make_image(base, folder):
     return make_standin_image(base, folder, MODEL, {"gchp": HERE / "gchp.c"}, fill, ["netcdf"])
 
 
+def without_flock(folder):
+    """A library to preload."""
+    library = folder / "no_flock.so"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, HERE / "../no_flock.c"], check=True)
+    return library
+
+
 def write_restart(path, state=FIRST_STATE, resolution=24, time=None, **attributes):
     path.parent.mkdir(parents=True, exist_ok=True)
     with netCDF4.Dataset(path, "w") as file:
