@@ -59,7 +59,7 @@ def test_a_good_case_passes_and_its_script_is_not_run(case, findings):
     [
         (SCRIPT, "CS_RES=24", "CS_RES=25", "line 7: CS_RES: '25' is not an even number"),
         (SCRIPT, "CS_RES=24", "CS_RES=48", r"c48.nc4 is a link to .* `aircask data --fetch`"),
-        (SCRIPT, "CS_RES=24", "CS_RES=90", r"there is no .*20190101_0000z.c90.nc4"),
+        (SCRIPT, "CS_RES=24", "CS_RES=60", r"there is no .*20190101_0000z.c60.nc4"),
         (SCRIPT, "00000002 000000", "2 days", "Run_Duration: '2 days' is not YYYYMMDD HHMMSS"),
         (SCRIPT, "00000002 000000", "00000005 000000", r"there is no .*MERRA2.20190104.A1.nc4"),
         (SCRIPT, "=OFF\nSTRETCH_FACTOR=2.0", "=ON\nSTRETCH_FACTOR=1.0", "at least 1.0001"),
@@ -195,7 +195,7 @@ def test_estimates_warn_and_do_not_refuse(case, findings, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**10))
     assert findings() == ""
     warnings = findings("warn")
-    assert "memory: an estimate: 632 GB on each node, and hpc6a.48xlarge has 412 GB" in warnings
+    assert "memory: an estimate: 628 GB on each node, and hpc6a.48xlarge has 412 GB" in warnings
     assert "/dev/shm: an upper estimate: 550 GB" in warnings
     assert re.search("disk: an estimate: 43 GB of restart files.* has 10 GB free", warnings)
 

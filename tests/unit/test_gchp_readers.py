@@ -196,6 +196,8 @@ def test_all_mistakes_of_the_table_at_once():
     ("run", "more_than", "at_most"),
     [
         ((24, "fullchem", 6, 1), 0, 32),
+        ((24, "fullchem", 30, 1), 30 * 1.7, 30 * 1.8),
+        ((90, "fullchem", 96, 1), 96 * 2.7, 96 * 2.8),
         ((90, "fullchem", 48, 1), 128, 384),
         ((180, "fullchem", 48, 1), 550, 560),
         ((180, "fullchem", 192, 1), 768, 1000),

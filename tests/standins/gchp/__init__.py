@@ -25,11 +25,14 @@ SCRIPT = "setCommonRunSettings.sh"
 START = datetime(2019, 1, 1)
 DAY = timedelta(days=1)
 FIRST_STATE = 7
+REGISTERED = {"GC_USER_REGISTERED": "true"}
+SPECIES = ("One", "Two", "Radical")  # the last is in the mechanism, and not transported
 
 
 def write_source_tree(top):
     """As /opt/aircask/model/run is in a real image."""
     shutil.copytree(HERE / "run", top / SCRIPTS)
+    shutil.copytree(HERE / "KPP", (top / SCRIPTS).parents[1] / "KPP")
     (top / "run").symlink_to(SCRIPTS)
 
 
@@ -47,11 +50,16 @@ def without_flock(folder):
     return library
 
 
-def write_restart(path, state=FIRST_STATE, resolution=24, time=None, **attributes):
+def write_restart(
+    path, state=FIRST_STATE, resolution=24, time=None, species=SPECIES, levels=72, **attributes
+):
     path.parent.mkdir(parents=True, exist_ok=True)
     with netCDF4.Dataset(path, "w") as file:
         file.createDimension("lon", resolution)
         file.createDimension("lat", 6 * resolution)
+        file.createDimension("lev", levels)
+        for name in species:
+            file.createVariable(f"SPC_{name}", "f4")
         if time:
             file.createDimension("time", 1)
             file.createVariable("time", "f4", ("time",))[0] = 0
@@ -93,7 +101,7 @@ class Case:
             subprocess.run(
                 ["bash", "createRunDir.sh", folder.name],
                 cwd=Path(top, SCRIPTS),
-                env=os.environ | {"GC_DATA_ROOT": str(self.data), "GC_USER_REGISTERED": "true"},
+                env=os.environ | {"HOME": top, "GC_DATA_ROOT": str(self.data), **REGISTERED},
                 input=f"3\n2\n{folder.parent}\nn\n".encode(),
                 capture_output=True,
                 check=True,

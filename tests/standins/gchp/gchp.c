@@ -4,6 +4,7 @@
  *
  * A file `fault.YYYYMMDD` in the run directory spoils the run when it reaches that day:
  *   abort   the last rank aborts with code 0
+ *   hang    the last rank stops without a word, and the others wait for it
  *   half    rank 0 cuts that day's checkpoint short, makes the file `waiting`, and waits
  * A file `fault.exit` spoils its exit, after all the work:
  *   abort   it dies of SIGABRT
@@ -19,11 +20,12 @@
 #include <unistd.h>
 
 enum { DAY = 86400, STEP = DAY / 4, MODULUS = 1000003 };
+static const char *const SPECIES[] = {"SPC_One", "SPC_Two", "SPC_Radical"};
 static int rank, ranks, side;
 
 static void give_up(const char *file, const char *why) {
-    printf("pe=%05d FAIL at line=00181    %-40s <%s>\n", rank, file, why);
-    fflush(stdout);
+    fprintf(stderr, "pe=%05d FAIL at line=00181    %-40s <%s>\n", rank, file, why);
+    fprintf(stderr, "pe=%05d FAIL at line=00029    %-40s <status=1>\n", rank, "GCHPctm.F90");
     MPI_Abort(MPI_COMM_WORLD, 0);
 }
 
@@ -70,15 +72,18 @@ static void write_state(const char *path, int state) {
     if (nc_create(path, NC_NETCDF4 | NC_NOCLOBBER, &file)) give_up("NetCDF4_FileFormatter.F90", "status=-35");
     nc_def_dim(file, "lon", side, &dimension);
     nc_def_dim(file, "lat", 6 * side, &dimension);
+    for (int n = 0; n < 3; n++) nc_def_var(file, SPECIES[n], NC_FLOAT, 0, NULL, &dimension);
     nc_put_att_int(file, NC_GLOBAL, "STATE", NC_INT, 1, &state);
     nc_close(file);
 }
 
 static int read_state(void) {
-    int file, state = 0;
-    if (!rank && (nc_open("gchp_restart.nc4", NC_NOWRITE, &file) ||
-                  nc_get_att_int(file, NC_GLOBAL, "STATE", &state) || nc_close(file)))
-        give_up("MAPL_IO.F90", "cannot read gchp_restart.nc4");
+    int file, state = 0, status = rank ? 0 : nc_open("gchp_restart.nc4", NC_NOWRITE, &file);
+    if (status)
+        fprintf(stderr, "nf90_open: returned error code (%d) opening gchp_restart.nc4 [%s]\n", status,
+                nc_strerror(status));
+    if (!rank && (status || nc_get_att_int(file, NC_GLOBAL, "STATE", &state) || nc_close(file)))
+        give_up("NetCDF4_FileFormatter.F90", "status=1");
     MPI_Bcast(&state, 1, MPI_INT, 0, MPI_COMM_WORLD);
     return state;
 }
@@ -96,6 +101,7 @@ static void begin_day(time_t now, int is_first, int keeps_checkpoints, int state
     int is_half = has_fault(dated("fault.%Y%m%d", now), "half");
     if (rank == ranks - 1 && has_fault(dated("fault.%Y%m%d", now), "abort"))
         give_up("Chem_GridCompMod.F90", "negative mixing ratio");
+    if (rank == ranks - 1 && has_fault(dated("fault.%Y%m%d", now), "hang")) pause();
     if (!keeps_checkpoints) return;
     const char *path = dated("Restarts/gcchem_internal_checkpoint.%Y%m%d_%H%Mz.nc4", now);
     write_state(path, is_first ? 0 : state);

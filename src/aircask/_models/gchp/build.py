@@ -7,8 +7,18 @@ from typing import Any
 
 from aircask._errors import InputError
 from aircask._models.gchp.rundir import RunDir
+from aircask._models.gchp.species import transported
+from aircask._models.gchp.version import release
 
-MECHANISMS = {"fullchem": ("fullchem", "custom"), "carbon": ("carbon",)}
+# The mechanisms that can run each of GEOS-Chem's simulations. Those with none use no mechanism.
+MECHANISMS = {
+    "fullchem": ("fullchem", "custom"),
+    "carbon": ("carbon",),
+    "hg": ("Hg",),
+    **dict.fromkeys(("transporttracers", "tago3", "aerosol", "metals", "pops"), ()),
+}
+RETIRED, RETIRED_IN = ("co2", "ch4", "tagco"), (14, 7)
+NO_VARIANT = "mechanism=Hg"
 
 
 @dataclass(frozen=True)
@@ -20,18 +30,33 @@ class Needs:
 
 
 def needs_of(rundir: RunDir) -> Needs:
-    species = re.findall(r"(?m)^[ \t]*-[ \t]*['\"]?(\w+)", rundir.chemistry)
+    species = transported(rundir)
     bins = [int(name[2:]) for name in species if re.fullmatch(r"NK[0-9]{1,2}", name)]
     rrtmg = re.search(r"(?i)rrtmg_rad_transfer_model\s*:\s*activate\s*:\s*true", rundir.chemistry)
     return Needs(rundir.simulation, max(bins, default=0), bool(rrtmg), "APMH2SO4" in species)
 
 
 def refuse_other_build(needs: Needs, model: Mapping[str, Any]) -> None:
+    _refuse_unknown(needs.simulation, model)
     if needs.apm:
         raise InputError("the run uses APM, and aircask has no variant of GCHP for it")
     if faults := dict(_faults(needs, model)):
-        options = " ".join(f"--variant {variant}" for variant in faults)
-        raise InputError("; ".join(faults.values()), f"Use `aircask build gchp {options}`.")
+        fix = f"Use `aircask build gchp {' '.join(f'--variant {one}' for one in faults)}`."
+        if NO_VARIANT in faults:
+            fix = "GCHP's releases have no mercury simulation, and aircask no variant for one."
+        raise InputError("; ".join(faults.values()), fix)
+
+
+def _refuse_unknown(simulation: str, model: Mapping[str, Any]) -> None:
+    """Sources with changes of the user's may have any."""
+    if simulation.casefold() in MECHANISMS or model.get("changes"):
+        return
+    version = str(model.get("version"))
+    fault = f"GCHP {version} has no simulation {simulation}"
+    if simulation.casefold() not in RETIRED:
+        raise InputError(fault, "Correct the name in geoschem_config.yml.")
+    if release(version) >= RETIRED_IN:
+        raise InputError(fault, "Use `aircask init gchp --simulation carbon --species NAME`.")
 
 
 def _faults(needs: Needs, model: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

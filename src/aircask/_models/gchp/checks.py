@@ -19,6 +19,8 @@ from aircask._models.gchp.file_checks import FileChecker
 from aircask._models.gchp.history import History
 from aircask._models.gchp.restarts import starting_header
 from aircask._models.gchp.rundir import RunDir
+from aircask._models.gchp.species import check_species
+from aircask._models.gchp.version import check_version
 from aircask._plan.placement import counted
 
 LEAST_STRETCH = 1.0001
@@ -31,6 +33,7 @@ def check_job(job: Job, image: Image | None) -> Iterator[Check]:
         "files": checker.of_files.files,
         "links": checker.of_files.links,
         "build": checker.build,
+        "version": checker.version,
         "grid": checker.grid,
         "layout": checker.layout,
         "dates": checker.dates,
@@ -79,6 +82,10 @@ class Checker:
             yield Check("build", "warn", f"the image's GCHP runs in place of {own}", fix)
         yield Check("build", "ok", detail)
 
+    def version(self) -> Iterator[Check]:
+        if self.image:
+            yield from check_version(self.rundir, str(model_of(self.image, "gchp").get("version")))
+
     def grid(self) -> Iterator[Check]:
         cube, stretch = self.rundir.cube, self.rundir.stretch
         if stretch and (stretch.factor < LEAST_STRETCH or abs(stretch.latitude) > 90):
@@ -117,12 +124,13 @@ class Checker:
         if start != self.saved.at:
             yield Check("restart", "ok", f"it goes on from the checkpoint of {shown(start)}")
             return
-        path, time = self.rundir.restart(start), starting_header(self.rundir, start).time
-        if time and time != start:
+        path, header = self.rundir.restart(start), starting_header(self.rundir, start)
+        if (time := header.time) and time != start:
             detail = f"{path} holds the state of {shown(time)}, and the run starts {shown(start)}"
             yield Check("restart", "warn", detail, "GCHP uses it regardless. See that it is meant.")
         else:
             yield Check("restart", "ok", str(path))
+        yield from check_species(self.rundir, path, header.variables, self.image)
 
     def leftovers(self) -> Iterator[Check]:
         if not self.stops or self.saved.aim:

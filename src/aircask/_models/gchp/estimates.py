@@ -5,7 +5,7 @@ from aircask._models.gchp.layout import FACES
 GB = 10**9
 LEVELS = 72
 # In bytes: for each column of the grid, and for each rank, which holds whole input fields.
-MEMORY = {"chemistry": (2_460_000, 1.6 * GB), "tracers": (650_000, 0.6 * GB)}
+MEMORY = {"chemistry": (2_490_000, 1.5 * GB), "tracers": (650_000, 0.6 * GB)}
 CHECKPOINT_PER_COLUMN = {"chemistry": 220_000, "tracers": 16_500}
 SHARED_PER_COLUMN = 2_830_000
 

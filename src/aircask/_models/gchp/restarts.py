@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from aircask._errors import InputError
+from aircask._models.gchp.rc import count
 from aircask._models.gchp.rundir import STRETCH_KEYS, RunDir, Stretch
 
 REGRID = "Make a restart file for this grid with GCPy, or correct the settings."
@@ -19,6 +20,8 @@ class Header:
     resolution: int
     stretch: Stretch | None
     time: datetime | None
+    levels: int | None
+    variables: frozenset[str]
 
 
 def read_header(path: Path) -> Header:
@@ -29,7 +32,7 @@ def read_header(path: Path) -> Header:
     try:
         with netCDF4.Dataset(path) as file:
             sizes = {name: len(dimension) for name, dimension in file.dimensions.items()}
-            has = file.__dict__
+            has, variables = file.__dict__, frozenset(file.variables)
             time = None
             with suppress(
                 KeyError, AttributeError, IndexError, TypeError, ValueError, OverflowError
@@ -45,11 +48,9 @@ def read_header(path: Path) -> Header:
     except (KeyError, TypeError, ValueError):
         fault = f"{path} does not give all of {', '.join(STRETCH_KEYS)} as numbers"
         raise InputError(fault, REGRID) from None
-    if "Xdim" in sizes:
-        return Header(sizes["Xdim"], stretch, time)
-    if "lon" not in sizes or sizes.get("lat") != 6 * sizes["lon"]:
+    if "Xdim" not in sizes and ("lon" not in sizes or sizes.get("lat") != 6 * sizes["lon"]):
         raise InputError(f"{path} is not on a cubed sphere", REGRID)
-    return Header(sizes["lon"], stretch, time)
+    return Header(sizes.get("Xdim") or sizes["lon"], stretch, time, sizes.get("lev"), variables)
 
 
 def _time(units: str, value: float) -> datetime:
@@ -62,6 +63,8 @@ def refuse_other_grid(path: Path, header: Header, rundir: RunDir) -> None:
     faults = []
     if header.resolution != rundir.resolution:
         faults.append(f"is at C{header.resolution}, and the run at C{rundir.resolution}")
+    if (levels := rundir.gchp.optional("GCHP.LM", count)) and header.levels not in (None, levels):
+        faults.append(f"has {header.levels} levels, and the run {levels}")
     wanted, fix = rundir.stretch, REGRID
     if not _same(header.stretch, wanted):
         found, asked = (stretch or "not stretched" for stretch in (header.stretch, wanted))
