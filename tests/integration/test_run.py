@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from dataclasses import dataclass
 
@@ -117,6 +118,38 @@ def test_the_first_failing_rank_gives_the_status_and_ends_the_others(site):
 def test_a_crash_gives_the_shells_status_for_its_signal(site):
     ran = site.shell(f"[ {RANK} = 0 ] && kill -SEGV $$; sleep 600")
     assert ran.returncode == 128 + signal.SIGSEGV, ran.stderr
+    assert re.search(r"aircask: rank 0 on \w+ ended with status 139 \(SIGSEGV\)", ran.stderr)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("site", ["mpirun-in-slurm"], indirect=True)
+def test_a_rank_that_dies_before_the_last_has_started_always_ends_the_run(site):
+    """mpirun loses this race now and then."""
+    tries = [site.shell(f"[ {RANK} = 0 ] && kill -SEGV $$; sleep 600") for _ in range(50)]
+    assert [ran.returncode for ran in tries] == [139] * 50
+
+
+@pytest.mark.parametrize(
+    ("site", "launcher"),
+    [
+        ("mpirun-in-slurm", "^(prterun|mpirun) "),
+        pytest.param("user", "^(prterun|mpirun) ", marks=pytest.mark.slow),
+        pytest.param("srun", "^srun .*--cpu-bind=none", marks=pytest.mark.slow),
+    ],
+    indirect=["site"],
+)
+def test_a_failing_rank_ends_the_run_though_the_launcher_does_nothing(site, launcher):
+    process, _ = site.start(
+        f"[ {RANK} = 0 ] && trap '' TERM; echo ready; until [ -e go ]; do sleep 0.1; done; "
+        f"[ {RANK} = 1 ] && exit 7; sleep 600"
+    )
+    stop = ["pkill", "-STOP", "-f", launcher]
+    assert 0 in [site.lab.run(stop, host=host).returncode for host in ("login", "node1")]
+    (site.folder / "go").touch()
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 7, errors
+    assert (site.record()["status"], site.record()["exit_code"]) == ("failed", 7)
 
 
 def test_signals_reach_every_rank(site):

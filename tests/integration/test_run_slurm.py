@@ -193,6 +193,18 @@ def test_a_check_that_hangs_is_killed_and_the_program_never_starts(job):
     assert not (job.folder / "started").exists()
 
 
+def test_each_of_a_nodes_ranks_gets_a_signal_once(job):
+    # Counted in C: a shell runs its trap once for signals that come close together.
+    source = Path(__file__).with_name("count_signals.c")
+    subprocess.run(["gcc", source, "-o", job.folder / "count"], check=True)
+    run = f"echo $$; exec aircask run {job.image} -n 6 --oversubscribe -- ./count"
+    process = job.lab.popen(["salloc", "--quiet", "--nodes=1", "sh", "-c", run], cwd=job.folder)
+    pid = process.stdout.readline().strip()
+    assert [process.stdout.readline() for _ in range(6)] == ["ready\n"] * 6
+    job.lab.run(["kill", "-USR1", pid], check=True)
+    assert process.communicate(timeout=60)[0].split() == ["1"] * 6
+
+
 def test_slurms_own_signals_reach_the_ranks_and_leave_the_image_readable(job):
     # Each trap runs a program that has not been read from the image before.
     job_id = job.submit(

@@ -20,7 +20,6 @@ from aircask._image.manifest import parse_manifest
 from aircask._image.reading import Image
 from aircask._instances import find_instance, machine_of
 from aircask._launch import wire
-from aircask._launch.first_failure import status_in
 from aircask._plan.binds import bindable_top
 from aircask._plan.proof import judge_proof, plan_proof
 from aircask._plan.reasons import Setting, shell_lines
@@ -235,15 +234,20 @@ def test_replies_survive_being_merged_line_by_line(messages, random):
 
 
 @pytest.mark.parametrize(
-    ("lines", "status"),
+    ("inherited", "final"),
     [
-        (["n2: task 1: Exited with exit code 7", "n1: task 0: Exited with exit code 9"], 7),
-        (["n1: tasks 0-3,8: Terminated", "n2: task 9: Segmentation fault (core dumped)"], 139),
-        (["n1: tasks 0-1: Killed"], None),
+        (None, "^han"),
+        ("", "^han"),
+        ("^hcoll", "^hcoll,han"),
+        ("^han,ucc", "^han,ucc"),
+        ("hcoll,han,tuned,basic", "^han"),
+        ("han,tuned,libnbc,basic,self", "han,tuned,libnbc,basic,self"),
     ],
 )
-def test_the_first_failure_among_sruns_messages(lines, status):
-    assert status_in("".join(f"srun: error: {line}\n" for line in lines).encode()) == status
+def test_gchp_runs_without_han_unless_the_user_names_it(inherited, final):
+    environ = {} if inherited is None else {"OMPI_MCA_coll": inherited}
+    planned = plan(environ=environ)
+    assert (environ | {s.name: s.value for s in planned.settings})["OMPI_MCA_coll"] == final
 
 
 def test_unpinned_ranks_may_each_use_every_cpu_and_do_not_yield():

@@ -1,6 +1,7 @@
 """The one Python process on each node. It reads the node, holds its container, and clears up.
 
-It answers requests on its standard input, and ends when that closes.
+It answers requests on its standard input, and ends when that closes. Unasked, it speaks only of
+ranks that fail.
 """
 
 import os
@@ -8,6 +9,7 @@ import re
 import shutil
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +21,7 @@ from aircask._facts.node import Node, read_node
 from aircask._image.runtime import read_runtime
 from aircask._launch import wire
 from aircask._launch.container import Container
+from aircask._launch.ranks import Failure, FailureWatch, read_reports
 from aircask._launch.state import State, write_shell
 from aircask._plan.reasons import Bind
 
@@ -28,7 +31,9 @@ LOADER_FAULT = re.compile("not found|undefined symbol|cannot be preloaded")
 
 
 class Agent:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, tell: Callable[[Failure], None]) -> None:
+        self._tell = tell
+        self._watches: dict[Path, FailureWatch] = {}
         self._state_path = state
         self._state: State | None = None
         self._container: Container | None = None
@@ -117,9 +122,14 @@ class Agent:
 
     def prepare(self, step: Path, files: Mapping[str, str]) -> None:
         step.mkdir()
-        os.mkfifo(step / "daemon")
         for name, text in files.items():
             write_shell(step / name, text)
+
+    def begin(self, step: Path, files: Mapping[str, str]) -> None:
+        """From now until `finish`, each rank that fails is told of unasked."""
+        self.prepare(step, files)
+        os.mkfifo(step / "daemon")
+        self._watches[step] = FailureWatch(step, self._tell)
 
     def read(self, path: Path) -> str:
         return path.read_text(errors="replace") if path.exists() else ""
@@ -136,17 +146,24 @@ class Agent:
         if ending:
             (step / "stop").touch()
         visitors = self.container.visitors()
-        for pid, _ in _reports(step).values():
+        reports = read_reports(step).values()
+        leaders = {pid for report in reports for pid in (report.shell, report.program)}
+        targets = set()  # each once: under srun, all ranks of a node are one process group
+        for report in reports:
             # A rank that has ended may have left its id to some other process.
-            if pid in visitors or not self.container.shared:
-                with suppress(ProcessLookupError, PermissionError):
-                    leads_group = os.getpgid(pid) == pid
-                    (os.killpg if leads_group else os.kill)(pid, number)
+            if not report.ended and (report.program in visitors or not self.container.shared):
+                with suppress(ProcessLookupError):
+                    group = os.getpgid(report.program)
+                    targets.add(-group if group in leaders else report.program)
+        for target in targets:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(target, number)
 
     def finish(self, step: Path) -> dict[int, str]:
         """End whatever the step left running. Returns the CPUs that each local rank had."""
+        self._watches.pop(step).close()
         self._kill_visitors()
-        return {rank: cpus for rank, (_, cpus) in _reports(step).items()}
+        return {rank: report.cpus for rank, report in read_reports(step).items()}
 
     def rest(self) -> bool:
         """Remove every file, so that being killed while idle leaves nothing. False if it cannot."""
@@ -181,12 +198,6 @@ class Agent:
             time.sleep(0.005)
 
 
-def _reports(step: Path) -> dict[int, tuple[int, str]]:
-    """Process id and CPU list, by local rank, as hooks/rank wrote them."""
-    words = {int(path.suffix[1:]): path.read_text().split() for path in step.glob("report.*")}
-    return {rank: (int(w[0]), w[1]) for rank, w in words.items() if len(w) == 2}
-
-
 def _answer(method: Callable[..., object], arguments: Sequence[object]) -> object:
     try:
         return method(*arguments)
@@ -197,7 +208,14 @@ def _answer(method: Callable[..., object], arguments: Sequence[object]) -> objec
 
 
 def main(state: Path, index: int) -> None:
-    agent = Agent(state)
+    speaking = threading.Lock()
+
+    def reply(serial: int | None, answer: object) -> None:
+        with speaking:
+            for piece in wire.reply_lines(index, (serial, answer)):
+                os.write(1, piece)
+
+    agent = Agent(state, tell=lambda failure: reply(None, failure))
 
     def job_is_ending(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -212,9 +230,7 @@ def main(state: Path, index: int) -> None:
         for line in sys.stdin.buffer:
             serial, method, arguments = wire.decode(line)
             if index in arguments:
-                answer = _answer(getattr(agent, method), arguments[index])
-                for piece in wire.reply_lines(index, (serial, answer)):
-                    os.write(1, piece)
+                reply(serial, _answer(getattr(agent, method), arguments[index]))
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         agent.close()

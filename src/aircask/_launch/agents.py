@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from aircask._errors import AircaskError, InputError
 from aircask._launch import wire
+from aircask._launch.ranks import Failure
 from aircask._launch.state import new_state_path
 from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
 
@@ -42,6 +43,7 @@ class Agents:
         self._in_slurm = slurm_mpi is not None
         self._patience = patience()
         self._serial = 0
+        self.failures: list[tuple[int, Failure]] = []  # each with its node's index, as they came
         self._replies = wire.Replies()
         # -P keeps a module in the user's run directory from being imported in place of ours.
         command = [sys.executable, "-P", "-m", "aircask._launch.agent", str(self.state)]
@@ -94,15 +96,27 @@ class Agents:
                 )
             if not received:
                 raise self._lost()
-            for index, (serial, answer) in self._replies.feed(received):
-                if serial == self._serial:  # not the late answer to an interrupted question
-                    answers[index] = answer
+            answers |= self._answers_in(received)
 
         for index in arguments:
             if isinstance(error := answers[index], AircaskError):
                 where = f"on {self.names[index]}, " if self._in_slurm else ""
                 raise type(error)(where + error.message, error.fix)
         return [answers[index] for index in arguments]
+
+    def listen(self) -> None:
+        """Take in the failures that have been told, without waiting for any."""
+        while received := self._read(deadline=0):
+            self._answers_in(received)
+
+    def _answers_in(self, received: bytes) -> dict[int, Any]:
+        answers = {}
+        for index, (serial, answer) in self._replies.feed(received):
+            if serial is None:
+                self.failures.append((index, answer))
+            elif serial == self._serial:  # not the late answer to an interrupted question
+                answers[index] = answer
+        return answers
 
     def _read(self, deadline: float) -> bytes | None:
         """None when the time is up, and nothing when the agents have ended."""

@@ -77,6 +77,8 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
         if profile:
             plan = profile.applied_to(plan, os.environ)
         outcome = run_step(session.agents, plan, "job")
+        if outcome.first_failure:
+            say(outcome.first_failure)
         if profile:
             record.content["logs"] = profile.as_logs(request.record, say)
         record.add_reported_cpus(outcome.cpus)

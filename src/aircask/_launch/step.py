@@ -16,11 +16,12 @@ from aircask._facts.topology import cpu_ranges
 from aircask._launch import signals
 from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents
-from aircask._launch.first_failure import FirstFailure
+from aircask._launch.ranks import Failure
 from aircask._plan.run import Plan
 from aircask._plan.steps import Step, files_for_node, plan_step, without_inherited_step
 
 GRACE_SECONDS = 10
+LISTEN_SECONDS = 1
 LAUNCHER_ENDED = 0
 
 
@@ -30,6 +31,7 @@ class Outcome:
     interrupted_by: int | None
     timed_out: bool
     cpus: list[dict[int, str]]  # for each node, what each local rank reported
+    first_failure: str = ""  # which rank it was, and how it ended
 
 
 def run_step(
@@ -42,7 +44,8 @@ def run_step(
     """Without `output`, the ranks have aircask's own standard input, output and error."""
     step = plan_step(plan, agents.state / name)
     files = [files_for_node(plan, node, step.folder) for node in plan.nodes]
-    agents.ask(Agent.prepare, {index: (step.folder, own) for index, own in enumerate(files)})
+    agents.failures.clear()
+    agents.ask(Agent.begin, {index: (step.folder, own) for index, own in enumerate(files)})
 
     environ = without_inherited_step(os.environ)
     for setting in step.settings:
@@ -62,9 +65,8 @@ def run_step(
             env=environ,
             stdin=subprocess.DEVNULL if output else None,
             stdout=output,
-            stderr=output or (subprocess.PIPE if plan.route.in_slurm else None),
+            stderr=output,
         )
-        first_failure = FirstFailure(launcher.stderr) if launcher.stderr else None
         stack.callback(_end, launcher)
 
         def wait() -> None:
@@ -78,17 +80,30 @@ def run_step(
         interrupted_by, overdue = _supervise(agents, step, events, deadline)
         cpus = []
         with suppress(AircaskError):  # a cancelled job takes the agents with it
+            if overdue:
+                agents.ask_all(Agent.signal_ranks, step.folder, signal.SIGKILL, True)
             cpus = agents.ask_all(Agent.finish, step.folder)
 
     status = launcher.returncode if launcher.returncode >= 0 else 128 - launcher.returncode
-    if first_failure:
-        first_failure.join()
-        status = status and (first_failure.status or status)
+    first_failure = ""
+    if cause := next((told for told in agents.failures if not told[1].stopped), None):
+        status, first_failure = cause[1].status, _describe(plan, *cause)
+    elif overdue and agents.failures:  # the launcher had to be killed, and has no status to give
+        status = agents.failures[0][1].status
     if status and not interrupted_by:
         _require_planned_cpus(plan, cpus)
     if interrupted_by and (overdue or status == 0):
         status = 128 + interrupted_by
-    return Outcome(status, interrupted_by, overdue and not interrupted_by, cpus)
+    timed_out = overdue and not interrupted_by and not first_failure
+    return Outcome(status, interrupted_by, timed_out, cpus, first_failure)
+
+
+def _describe(plan: Plan, index: int, failure: Failure) -> str:
+    rank = sum(len(node.ranks) for node in plan.nodes[:index]) + failure.local_rank
+    text = f"rank {rank} on {plan.nodes[index].name} ended with status {failure.status}"
+    with suppress(ValueError):
+        text += f" ({signal.Signals(failure.status - 128).name})"
+    return text
 
 
 def _require_planned_cpus(plan: Plan, reported: list[dict[int, str]]) -> None:
@@ -123,13 +138,24 @@ def _supervise(
     agents: Agents, step: Step, events: "queue.SimpleQueue[int]", deadline: float | None
 ) -> tuple[int | None, bool]:
     """Returns the signal that ended the step, if any, and whether it has to be killed."""
-    interrupted_by = None
+    interrupted_by, has_failed = None, False
+
+    def send(number: int, ending: bool) -> None:
+        # Straight to the ranks, because srun answers SIGTERM by killing them outright.
+        with suppress(AircaskError):
+            agents.ask_all(Agent.signal_ranks, step.folder, number, ending)
+
     while True:
         try:
-            wait = None if deadline is None else max(0, deadline - time.monotonic())
-            event = events.get(timeout=wait)
+            event = events.get(timeout=LISTEN_SECONDS)
         except queue.Empty:
-            return interrupted_by, True
+            if deadline is not None and time.monotonic() > deadline:
+                return interrupted_by, True
+            agents.listen()
+            if agents.failures and not has_failed and interrupted_by is None:
+                has_failed, deadline = True, time.monotonic() + GRACE_SECONDS
+                send(signal.SIGTERM, ending=True)
+            continue
         if event == LAUNCHER_ENDED:
             return interrupted_by, False
         if event == signal.SIGINT == interrupted_by:
@@ -137,9 +163,7 @@ def _supervise(
         ending = event in signals.ENDING
         if ending and interrupted_by is None:
             interrupted_by, deadline = event, time.monotonic() + GRACE_SECONDS
-        # Straight to the ranks, because srun answers SIGTERM by killing them outright.
-        with suppress(AircaskError):
-            agents.ask_all(Agent.signal_ranks, step.folder, event, ending)
+        send(event, ending)
 
 
 def _end(launcher: subprocess.Popen[bytes]) -> None:
