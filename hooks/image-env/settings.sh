@@ -175,6 +175,18 @@ print_pmix_settings() {
     offer PMIX_MCA_psec native
 }
 
+# Under han, GCHP can crash on three nodes, and its sums depend on how many there are. A list of
+# the components to use is the user's choice; one of those to leave out gains han.
+print_collective_settings() {
+    [ -e "$root/opt/aircask/bin/gchp" ] || [ "${1##*/}" = gchp ] || return 0
+    inherited OMPI_MCA_coll || value=^
+    case ,${value#^}, in *,han,*) return 0 ;; esac
+    case $value in
+    ^) echo 'OMPI_MCA_coll=^han' ;;
+    ^*) printf 'OMPI_MCA_coll=%s,han\n' "$value" ;;
+    esac
+}
+
 # print_settings COMMAND
 print_settings() {
     # A host's MPI module sets this. Left empty, Apptainer removes it.
@@ -184,6 +196,7 @@ print_settings() {
     fi
     print_pmix_settings
     print_namespace_settings
+    print_collective_settings "$1"
     find_description_folders
     if inherited AIRCASK_FABRIC && [ "$value" != auto ]; then
         fabric=$value

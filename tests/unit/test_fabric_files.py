@@ -149,6 +149,21 @@ def test_the_hook_reconciles_pmix_security(tmp_path, site, offered, inherited, f
     assert ("replaced by native" in said) == bool(inherited)
 
 
+@pytest.mark.parametrize(
+    ("command", "inherited", "changed"),
+    [
+        ("wrf", "", None),
+        ("/fsx/run/gchp", "", "^han"),
+        ("gchp", "^hcoll", "^hcoll,han"),
+        ("gchp", "^han,ucc", None),
+        ("gchp", "han,tuned,libnbc,basic,self", None),
+    ],
+)
+def test_the_hook_runs_gchp_without_han(tmp_path, site, command, inherited, changed):
+    settings, _ = hook(Node(tmp_path), site, {"OMPI_MCA_coll": inherited}, command)
+    assert settings.get("OMPI_MCA_coll") == changed
+
+
 def test_the_hook_keeps_tcp_off_container_bridges(tmp_path, site):
     node = Node(tmp_path).interface("docker0", "172.17.0.1/16")
     assert hook(node, site, JOB)[0]["OMPI_MCA_btl_tcp_if_exclude"] == "lo,docker0"

@@ -30,10 +30,12 @@ NONE, BINOMIAL, SCATTER, FORCED = Algorithm(), Algorithm(6), Algorithm(8), Algor
 RULES = {"broadcast": [Rule(0, NONE), Rule(MIB, SCATTER)], "allreduce": [Rule(0, NONE)]}
 
 
-def plan_of(counts=(2, 2), fabric="tcp", cpu="EPYC", mpi="5.0.7", threads=1):
+def plan_of(counts=(2, 2), fabric="tcp", cpu="EPYC", mpi="5.0.7", threads=1, gchp=False):
     return SimpleNamespace(
         ranks=sum(counts),
         threads=threads,
+        steady_sums=gchp,
+        chosen_components={"OMPI_MCA_coll": "^han"} if gchp else {},
         nodes=[SimpleNamespace(ranks=[None] * count, cpu_model=cpu) for count in counts],
         fabric=SimpleNamespace(name=fabric, provider=None),
         image=SimpleNamespace(manifest=SimpleNamespace(mpi_version=mpi)),
@@ -52,9 +54,10 @@ class StandInRig:
     obeys: bool = True
     wrong: Sequence = ()
     largest: float = 1e9
+    gchp: bool = False
 
     def __post_init__(self):
-        self.plan, self.random = plan_of(), random.Random(self.seed)
+        self.plan, self.random = plan_of(gchp=self.gchp), random.Random(self.seed)
 
     def with_settings(self, *settings):
         return self.plan
@@ -168,6 +171,25 @@ def test_a_rule_ends_where_the_measurements_did_and_sums_bring_a_warning(tune):
     assert rules["allreduce"] == [Rule(0, Algorithm(6)), Rule(8192, NONE)]
     assert "Time ran out after broadcast of 4 KiB" in result["notes"][0]
     assert "last bits" in result["notes"][-1]
+
+
+def test_for_gchp_only_the_broadcast_is_tuned(tune):
+    result, rules = tune(lambda test, size, algorithm, _: 2 - (algorithm == BINOMIAL), gchp=True)
+    assert rules == {"broadcast": [Rule(0, BINOMIAL)], "allreduce": [Rule(0, NONE)]}
+    assert result["shape"]["variables"] == {"OMPI_MCA_coll": "^han"}
+    assert "Allreduce is not tuned" in result["notes"][-1]
+
+
+def test_gchp_takes_no_sums_from_the_tuning_of_another_program(tune, monkeypatch):
+    def cost(test, size, algorithm, searching):
+        return 2 - (algorithm == BINOMIAL)
+
+    tune(cost)
+    assert find_tuning("auto", plan_of(gchp=True), print) is None  # it was measured under han
+    monkeypatch.setenv("OMPI_MCA_coll", "^han")
+    result, rules = tune(cost)
+    assert find_tuning("auto", plan_of(gchp=True), print).rules == {"broadcast": rules["broadcast"]}
+    assert find_tuning(result["source"], plan_of(gchp=True), print).changes_sums  # asked by name
 
 
 def test_an_algorithm_that_gives_a_wrong_result_is_never_chosen(tune):

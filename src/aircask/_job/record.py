@@ -20,6 +20,7 @@ from aircask._job.run import Run
 from aircask._models import find_model
 from aircask._models.interface import Ending, RunFiles, Segment, Verdict
 from aircask._paths import write_atomically
+from aircask._plan.collectives import COMPONENTS
 from aircask._record import DEFAULT_NAME, FORMAT
 from aircask._record.credentials import Censor
 from aircask._record.files import Files
@@ -128,6 +129,8 @@ class JobRecord:
         for launch in launches:
             if launch.get("fabric"):  # one that failed early knows less than we do
                 self.content |= {k: v for k, v in launch.items() if k not in NOT_FROM_LAUNCHES}
+                if components := launch.get("environment", {}).get(COMPONENTS):
+                    self.content["environment"][COMPONENTS] = components
                 self.add_logs([Run(self._job).launches / log for log in launch.get("logs", ())])
         with suppress(OSError):
             self.write()

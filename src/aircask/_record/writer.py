@@ -95,6 +95,7 @@ class Recorder:
 
     def add_plan(self, plan: Plan, allocation: Allocation | None) -> None:
         slurm = allocation and {"job_id": allocation.job_id, "version": read_slurm_version()}
+        self.content["environment"] |= plan.chosen_components
         self.content |= {
             "ranks": plan.ranks,
             "nodes": len(plan.nodes),

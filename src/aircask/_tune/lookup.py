@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 def shape_of(plan: Plan, environ: Mapping[str, str]) -> dict[str, Any]:
     """All that must be the same for a measurement to hold."""
     counts = groupby(len(node.ranks) for node in plan.nodes)
+    environ = {**environ, **plan.chosen_components}
     return {
         "ranks": plan.ranks,
         "ranks_by_node": ", ".join(f"{len(list(nodes))} x {ranks}" for ranks, nodes in counts),
@@ -62,6 +63,9 @@ def find_tuning(choice: str, plan: Plan, say: Callable[[str], None]) -> "Tuning 
         return None
     if tuning is None or not tuning.rules:
         return None
+    if automatic and tuning.changes_sums and plan.steady_sums:
+        say(f"the allreduce rules in {path} are left out: sums would depend on the number of nodes")
+        tuning = tuning._replace(rules={k: v for k, v in tuning.rules.items() if k != "allreduce"})
     if tuning.ranks != plan.ranks:
         say(f"running without tuning: {path} is for {tuning.ranks} ranks, not {plan.ranks}")
         return None

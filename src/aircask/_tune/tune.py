@@ -68,6 +68,8 @@ class _Tuner:
 
         tuning = self._blank._replace(rules=decide.rules_for(chosen, defaults))
         notes = _notes(search) + [f"Compared with untuned runs, {LAST_BITS}."] * tuning.changes_sums
+        if self._rig.plan.steady_sums:
+            notes.append("Allreduce is not tuned: GCHP's sums would depend on the number of nodes.")
         return tuning.document() | {
             "measured": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(self._budget + time.monotonic() - self._deadline, 1),
@@ -91,6 +93,7 @@ class _Tuner:
             ":".join(map(str, (operation, *algorithm)))
             for operation, collective in COLLECTIVES.items()
             for algorithm in collective.worth_trying
+            if operation != "allreduce" or not self._rig.plan.steady_sums
         ]
         seconds = max(self._deadline - time.monotonic(), self._budget / 2) * SEARCH_SHARE
         self._say(f"timing {len(tried)} algorithms for {seconds:.0f} s")
