@@ -12,10 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import filterfalse
 from pathlib import Path
 
 from aircask._models import find_model
-from tests.standins.gchp import Case, make_image
+from tests.standins.gchp import BLANK_NETCDF, Case, make_image
 
 DAYS = 365
 DAILY_KINDS = 12
@@ -28,14 +29,14 @@ def large_case(folder, image):
     case = Case(folder / "run", image=str(image), gchp={"end": "2020-01-01"}, ranks_per_node=48)
     paths = [f"./MetDir/%y4/%m2/kind{n}.%y4%m2%d2.nc4" for n in range(DAILY_KINDS)]
     paths += [f"./HcoDir/inventory{n}/v1/emissions.nc" for n in range(FIXED_FILES)]
-    rows = [
-        f"V{n} 1 N Y F0 none none V{n} {path}\n" for path in paths for n in range(ROWS_PER_FILE)
-    ]
-    case.edit("ExtData.rc", "SOURCE 1", "".join(rows) + "SOURCE 1")
+    rows = [f"V{n} 1 N Y F0 none none V {path}\n" for n, path in enumerate(paths * ROWS_PER_FILE)]
+    fields = [f"0 V{n} file.nc V 2019/1/1/0 C xy kg/m2/s One - 1 1\n" for n in range(len(rows))]
+    case.edit("ExtData.rc", "PrimaryExports%%\n", "PrimaryExports%%\n" + "".join(rows))
+    case.edit("HEMCO_Config.rc", ")))EMISSIONS", "".join(fields) + ")))EMISSIONS")
     files = [Path(file.path) for file in find_model("gchp").inputs(case.job).files]
-    for file in files:
+    for file in filterfalse(Path.exists, files):
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.touch()
+        file.write_bytes(BLANK_NETCDF)
     return case, len(files)
 
 

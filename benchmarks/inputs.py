@@ -13,19 +13,18 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from aircask._inputs.survey import survey
-from aircask._models.gchp.data import needs_of
 from tests.standins.cmaq import FIRST_DAY, Case, write_header
-from tests.unit.test_gchp_extdata import make_rundir, touch
+from tests.unit.test_gchp_extdata import make_rundir, needs_of, touch
 
 ROUNDS = 5
 YEAR = datetime(2019, 1, 1), datetime(2020, 1, 1)
-ROW = "X 1 N Y F0;003000 none none X ./HcoDir/{}/%y4/%m2/x.%y4%m2%d2.nc"
+ROW = "X{} 1 N Y F0;003000 none none X ./HcoDir/{}/%y4/%m2/x.%y4%m2%d2.nc"
 
 
 def gchp(folder, year):
     """14 kinds of daily file with 100 variables each. The files that exist are those of `year`."""
     folder.mkdir()
-    rundir, root = make_rundir(folder, *(ROW.format(number % 14) for number in range(1400)))
+    rundir, root = make_rundir(folder, *(ROW.format(number, number % 14) for number in range(1400)))
     paths = [file.path for file in needs_of(rundir, *YEAR).files]
     if year:
         names = (path.removeprefix(f"{root}/") for path in paths)

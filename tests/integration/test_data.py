@@ -19,6 +19,7 @@ from aircask._models.cmaq.benchmarks import load_benchmarks
 from tests.integration.conftest import AIRCASK
 from tests.lab.s3 import S3Server
 from tests.standins.cmaq import Case
+from tests.standins.gchp import BLANK_NETCDF
 from tests.unit.test_gchp_extdata import MET, YEARLY, make_rundir, touch
 
 LISTOS = load_benchmarks()["12LISTOS"].source
@@ -110,15 +111,16 @@ def test_a_gchp_run_gets_its_dates_its_restart_and_the_year_that_stands_in(tmp_p
     (rundir / "Restarts").mkdir()
     (rundir / "Restarts/GEOSChem.Restart.20190701_0000z.c24.nc4").symlink_to(root / restart)
     (rundir / "cap_restart").write_text("20190701 000000\n")
-    (rundir / "setCommonRunSettings.sh").write_text('CS_RES=24\nRun_Duration="00000002 000000"\n')
+    (rundir / "GCHP.rc").write_text("IM: 24\n")
+    (rundir / "CAP.rc").write_text("JOB_SGMT: 00000002 000000\n")
     (rundir / "job.toml").write_text('model = "gchp"\nimage = "gchp.sif"\n')
     met = "GEOS_0.5x0.625/MERRA2/{0}/07/M.{0}070{1}.nc4".format
     wanted = [restart, met(2019, 1), met(2019, 2), met(2019, 4), "HEMCO/CEDS/2017/CO_2017.nc"]
     for key in (*wanted, met(2018, 3), met(2019, 5), "HEMCO/CEDS/2016/CO_2016.nc"):
-        s3.put(f"s3://gcgrid/{key}", key.encode())
+        s3.put(f"s3://gcgrid/{key}", BLANK_NETCDF + key.encode())
 
     done = data(rundir, "--fetch", status=1)
-    assert content(root) == {key: key.encode() for key in wanted}
+    assert content(root) == {key: BLANK_NETCDF + key.encode() for key in wanted}
     assert f"the bucket lacks s3://gcgrid/{met(2019, 3)}" in done.stderr
     assert f"another year's without a word: {root}/HEMCO/CEDS/2017/CO_2017.nc" in done.stderr
 
@@ -128,7 +130,7 @@ def test_a_gchp_run_gets_its_dates_its_restart_and_the_year_that_stands_in(tmp_p
     assert others == {"M.20190630.nc4": "optional", "CO_2019.nc": "substituted"}
     assert (listed["missing"], len(listed["warnings"])) == (0, 1)
 
-    s3.put("s3://gcgrid/HEMCO/CEDS/2019/CO_2019.nc", b"published since")
+    s3.put("s3://gcgrid/HEMCO/CEDS/2019/CO_2019.nc", BLANK_NETCDF)
     fetched = data(rundir, "--fetch", "--json")
     assert (fetched["fetched"], fetched["warnings"]) == (1, [])
 

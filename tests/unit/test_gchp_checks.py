@@ -41,8 +41,8 @@ def stretch(case):
     case.edit(SCRIPT, "STRETCH_GRID=OFF", "STRETCH_GRID=ON")
 
 
-def test_a_good_case_passes_and_its_script_is_not_run(case, findings):
-    case.edit(SCRIPT, "NX=\n", f"NX=\ntouch {case.folder}/ran\n")
+def test_a_good_case_passes_and_its_script_runs_on_a_copy(case, findings):
+    case.edit(SCRIPT, "NX=\n", "NX=\ntouch ran\n")
     before = sorted(case.folder.rglob("*"))
     assert findings() == findings("warn") == ""
     for words in (
@@ -67,7 +67,7 @@ def test_a_good_case_passes_and_its_script_is_not_run(case, findings):
         ("cap_restart", "20190101", "20190231", "cap_restart: .* day is out of range"),
         ("CAP.rc", "22000101", "20190102", "stops the model on 2019-01-02, before 2019-01-03"),
         ("GCHP.rc", "gchp_restart.nc4", "mine.nc4", "every segment start from mine.nc4"),
-        ("GCHP.rc", "IM: 24", "IM: ${RUNDIR_IM}", r"still has its template's \$\{RUNDIR_IM"),
+        ("GCHP.rc", "IM: 24", "LM: ${RUNDIR_LM}", r"still has its template's \$\{RUNDIR_LM"),
         ("ExtData.rc", "SOURCE 1", "SOURCE", r"ExtData.rc, line 4: SOURCE has 8"),
         (CHEMISTRY, "TransportTracers", "carbon", "carbon, and .* is fullchem.*mechanism=carbon"),
         (CHEMISTRY, "activate: false", "activate: true", "RRTMG.*--variant rrtmg=on"),
@@ -85,7 +85,7 @@ def test_every_problem_comes_at_once_with_its_fix(case, findings):
     shutil.rmtree(case.data / "HEMCO")
     (case.folder / "input.nml").unlink()
     lines = findings().split("\n")
-    names = ["threads", "layout", "files", "links", "build", "restart", "inputs"]
+    names = ["threads", "layout", "files", "links", "build", "restart", "inputs", "inputs"]
     assert [line.partition(":")[0] for line in lines] == names
     assert all(line.endswith(".") for line in lines)
     assert "is at C48, and the run at C24" in lines[5]

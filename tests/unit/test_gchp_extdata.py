@@ -9,12 +9,18 @@ from hypothesis import strategies as st
 from aircask._errors import InputError
 from aircask._inputs.survey import survey
 from aircask._inputs.words import findings
-from aircask._models.gchp.data import needs_of
+from aircask._models.gchp import data
 from aircask._models.gchp.extdata import file_times, filled, parse_extdata
+from aircask._models.gchp.rundir import RunDir
+from tests.standins.gchp import BLANK_NETCDF
 
 JULY = datetime(2019, 7, 1), datetime(2019, 7, 3)
 MET = "PS2 Pa N Y 0;001000 none 0.01 PS ./MetDir/%y4/%m2/M.%y4%m2%d2.nc4"
 YEARLY = "CO kg/m2/s N Y F%y4-%m2-01T00:00:00 none none CO ./HcoDir/CEDS/%y4/CO_%y4.nc"
+
+
+def needs_of(folder, *arguments):
+    return data.needs_of(RunDir(folder), *arguments)
 
 
 def extdata(*rows, extrapolate=".true."):
@@ -37,13 +43,13 @@ def make_rundir(folder, *rows, **settings):
 def touch(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(name)
+        (root / name).write_bytes(BLANK_NETCDF)
 
 
 def names(text, start, end):
     """A neighbour, which the run may read, is in brackets."""
     found = {}
-    for row in parse_extdata(text, "ExtData.rc").rows:
+    for row in parse_extdata(text, "ExtData.rc").exports["X"].rows():
         for time, optional in file_times(row, start, end):
             found.setdefault(filled(row.template, time), optional)
     return " ".join(f"({name})" if found[name] else name for name in sorted(found))
@@ -113,7 +119,7 @@ def test_as_people_save_it(tmp_path_factory, line_end, blank, lower):
         (MET.replace("%d2", "%q2"), "line 5: %q2 is not one of %y4"),
         (f"{MET} 2014-02-11T01:30:00P00:00", "line 5: .* is not a time and a period"),
         (YEARLY.replace("-%m2-", "-13-"), "line 5: .*month"),
-        (MET.replace("%d2", "%d2%h2%n2"), "more than the limit of 200,000 files"),
+        (MET.replace("%d2", "%d2%h2%n2"), "more than the limit of 2,000,000 files"),
     ],
 )
 def test_bad_rows(tmp_path, row, words):
@@ -165,13 +171,10 @@ def test_another_years_weather_is_named_and_is_a_failure(tmp_path):
 def test_where_the_bucket_keeps_each_file(tmp_path):
     paths = ["./MetDir/../../GEOS_C720/a.nc", f"{tmp_path}/ExtData/HEMCO/b.nc", "./HcoDir/c.nc"]
     paths += ["./ChemDir/d.nc", "own.nc", "./HcoDir/../../outside.nc"]
-    rundir, root = make_rundir(tmp_path, *(f"X 1 N Y - none none X {path}" for path in paths))
-    (rundir / "restart").symlink_to("../ExtData/GEOSCHEM_RESTARTS/GC_14.7.0/r.nc4")
-    (rundir / "geoschem_config.yml").write_text(
-        "simulation:\n  name: fullchem\n  chem_inputs_dir: ./ChemDir/\noperations:\n"
-        "  dry_deposition: # on\n    activate: true\n"
-        f"  cloud-j:\n    cloudj_input_dir: {root}/CHEM_INPUTS/CLOUD_J/v2025-01/ # tables\n"
+    rundir, _ = make_rundir(
+        tmp_path, *(f"X{n} 1 N Y - none none X {p}" for n, p in enumerate(paths))
     )
+    (rundir / "restart").symlink_to("../ExtData/GEOSCHEM_RESTARTS/GC_14.7.0/r.nc4")
     needs = needs_of(rundir, *JULY, rundir / "restart")
     assert [entry.store and entry.store.url_of(entry.path) for entry in survey(needs).entries] == [
         "s3://gcgrid/GEOSCHEM_RESTARTS/GC_14.7.0/r.nc4",
@@ -181,7 +184,4 @@ def test_where_the_bucket_keeps_each_file(tmp_path):
         "s3://gcgrid/CHEM_INPUTS/d.nc",
         None,
         None,
-        "s3://gcgrid/CHEM_INPUTS/Olson_Land_Map_201203/Olson_2001_Drydep_Inputs.nc",
     ]
-    folders = [folder.removeprefix(f"{root}/CHEM_INPUTS/") for folder in needs.folders]
-    assert folders == ["CLOUD_J/v2025-01", "FastJ_201204", "Linoz_200910", "UCX_201403"]

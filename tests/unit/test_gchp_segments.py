@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
@@ -13,7 +12,7 @@ import pytest
 from aircask._errors import AircaskError
 from aircask._job.run import Run
 from aircask._models import find_model
-from aircask._models.gchp import attempt, configure, course
+from aircask._models.gchp import attempt, course
 from aircask._models.gchp.rc import Rc
 from aircask._models.interface import Ending
 from tests.standins.gchp import (
@@ -31,11 +30,7 @@ GCHP = find_model("gchp")
 
 
 @pytest.fixture(autouse=True)
-def script_runs_on_this_machine(monkeypatch):
-    def run(image, command, binds, cwd):
-        return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-
-    monkeypatch.setattr(configure, "run_in_image", run)
+def no_image_is_opened(monkeypatch):
     monkeypatch.setattr(attempt, "open_image", lambda name: name)
 
 
@@ -284,7 +279,7 @@ def test_the_records_files_are_enough_to_run_again(case, tmp_path):
         f"{n}.2019010{d}_0000z.log" for d in "13" for n in ("gchp", "allPEs")
     ]
     met = [f"MetDir/2019/01/MERRA2.2019010{day}.A1.nc4" for day in range(1, 6)]
-    fixed = ["HcoDir/source.nc", "ChemDir/table"]
+    fixed = ["HcoDir/source.nc", "ChemDir/table", "HcoDir/flashes.2019.nc"]
     assert names(files.inputs) == [*names([case.restart()]), *met, *fixed]
 
     copy = tmp_path / "copy"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 )
 @json_option
 def command(file: Path, sizes: bool, fetch: bool, parallel: int, as_json: bool) -> None:
-    """List a job's input files, and fetch those that are missing.
+    """List a job's input files, and fetch those that are missing or damaged.
 
     Only --sizes and --fetch use the network.
     """
@@ -29,23 +29,35 @@ def command(file: Path, sizes: bool, fetch: bool, parallel: int, as_json: bool) 
     from aircask._models import find_model
 
     job = read_job(file)
-    needs = find_model(job.model).inputs(job)
+    model = find_model(job.model)
+    needs = model.inputs(job)
     buckets = None
     if (sizes or fetch) and needs.stores:
         from aircask._inputs.buckets import Buckets
 
         buckets = Buckets(parallel)
     found = survey(needs, buckets)
-    fetched, errors = _fetch(found, buckets) if fetch and buckets else (0, [])
+    fetched, errors = 0, list[str]()
+    while fetch and buckets:
+        came, errors = _fetch(found, buckets)
+        fetched += len(came)
+        if not any(entry.input.names_more and not entry.damage for entry in came):
+            break
+        found = survey(model.inputs(job), buckets)
 
     warnings, missing = list(words.warnings(found)), found.having("missing")
+    damaged = found.having("damaged")
+    for is_optional in (False, True):
+        named = words.damages([entry for entry in damaged if entry.input.optional == is_optional])
+        (errors if fetch and not is_optional else warnings).extend(named)
     if sizes or fetch:
         (errors if fetch else warnings).extend(words.unobtainable(found))
     if as_json:
         to_fetch = words.bytes_to_fetch(found.entries) if buckets else None
-        counts = {"missing": len(missing), "bytes_to_fetch": to_fetch, "fetched": fetched}
+        counts = {"missing": len(missing), "damaged": len(damaged)}
+        amounts = {"bytes_to_fetch": to_fetch, "fetched": fetched}
         files = list(map(_document, found.entries))
-        print_json({**counts, "warnings": warnings, "errors": errors, "files": files})
+        print_json({**counts, **amounts, "warnings": warnings, "errors": errors, "files": files})
     else:
         click.echo("\n".join(words.listing(found, asked_buckets=buckets is not None)))
     for warning in warnings:
@@ -54,23 +66,25 @@ def command(file: Path, sizes: bool, fetch: bool, parallel: int, as_json: bool) 
         say(f"error: {error}")
     if errors:
         raise SystemExit(1)
-    if not fetch and any(entry.store for entry in missing):
+    if not fetch and any(entry.store for entry in (*missing, *damaged)):
         say("--fetch downloads what is missing" + ", and --sizes tells how much" * (not sizes))
     elif needs.folders and not buckets:
         say("some of the inputs only the bucket can name: --sizes lists those too")
 
 
-def _fetch(found: "Survey", buckets: "Buckets") -> tuple[int, list[str]]:
+def _fetch(found: "Survey", buckets: "Buckets") -> tuple[list["Entry"], list[str]]:
     from aircask._inputs import words
     from aircask._inputs.download import fetch
 
     result = fetch([entry for entry in found.entries if entry.can_be_fetched], buckets)
     say(f"fetched {words.amount(result.fetched)}")
+    for path in result.set_aside:
+        say(f"the damaged file is now {path}")
     if result.failures:
         say("what came is kept, and the same command goes on from there")
     if unchecked := result.size_only:
         found.notes.append(f"the server has no checksum of {words.some(unchecked)}, only a size")
-    return len(result.fetched), sorted(result.failures)
+    return result.fetched, sorted(result.failures)
 
 
 def _document(entry: "Entry") -> dict[str, object]:
@@ -80,4 +94,5 @@ def _document(entry: "Entry") -> dict[str, object]:
         "bytes": entry.remote.size if entry.remote and entry.size is None else entry.size,
         "source": entry.store.url_of(entry.path) if entry.store else None,
         "substitute": entry.substitute,
+        "damage": entry.damage or None,
     }

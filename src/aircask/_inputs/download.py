@@ -3,12 +3,14 @@
 boto3's own transfers neither resume nor check an ETag, so only its requests are used.
 """
 
+import filecmp
 import glob
 import hashlib
 import os
 import re
 import shutil
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -22,7 +24,9 @@ from urllib3.exceptions import HTTPError
 from aircask._errors import AircaskError
 from aircask._inputs import words
 from aircask._inputs.buckets import TRIES, Buckets, explained
+from aircask._inputs.damage import damage_of
 from aircask._inputs.survey import Entry
+from aircask._record.writer import dated_name
 from aircask._registry.progress import transfer
 
 CHUNK = 1 << 20
@@ -35,6 +39,7 @@ class Result:
     fetched: list[Entry] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     size_only: list[Entry] = field(default_factory=list)  # the server gave no checksum
+    set_aside: list[Path] = field(default_factory=list)  # where damaged files have gone
 
 
 def fetch(entries: Sequence[Entry], buckets: Buckets) -> Result:
@@ -53,7 +58,9 @@ def fetch(entries: Sequence[Entry], buckets: Buckets) -> Result:
         try:
             if not download.run():
                 result.size_only.append(download.entry)
-            download.entry.size = download.remote.size
+            download.entry.size = size = download.remote.size
+            download.entry.damage = damage_of(download.entry.path) if size else ""
+            result.set_aside += filter(None, [download.set_aside])
             result.fetched.append(download.entry)
         except AircaskError as error:
             result.failures.append(str(error))
@@ -118,6 +125,7 @@ class _Download:
         # The start of one version of a file must never get the end of another.
         name, version = (_short_hash(text) for text in (named.name, self.remote.etag))
         self._partial = self.target.with_name(f".{named.name:.50}.{name}.{version}.partial")
+        self.set_aside: Path | None = None
         self.done = 0
         with suppress(OSError):
             self.done = self._partial.stat().st_size
@@ -204,10 +212,18 @@ class _Download:
         os.fsync(file.fileno())  # or a crash could leave the name without the content
         with suppress(FileNotFoundError):  # another command was quicker
             is_ours = os.path.samestat(os.fstat(file.fileno()), self._partial.lstat())
+            if is_ours and self.entry.damage:
+                self._set_aside()
             if is_ours and not os.path.lexists(self.target):
                 self._partial.rename(self.target)
         if not self.target.exists():
             raise AircaskError(f"another command is fetching {self.entry.path} anew")
+
+    def _set_aside(self) -> None:
+        """Only now, so that a failed download changes nothing. The bucket's may be no better."""
+        if damage_of(str(self.target)) and not filecmp.cmp(self.target, self._partial, False):
+            aside = dated_name(self.target.with_name(f"{self.target.name}.damaged"), time.time())
+            self.set_aside = self.target.rename(aside)
 
     def _remove_partials(self) -> None:
         """Those of earlier versions too."""

@@ -15,6 +15,8 @@ class Input:
     # The file that the model would read, without a word, if this one were absent.
     substitute: Callable[[NamesIn], str | None] | None = None
     exact: bool = False  # a substitute would spoil the run, so it does not count
+    instead: str = "another year's"  # what the substitute is
+    names_more: bool = False  # once it is there, the list may grow
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
+from aircask._inputs.damage import damage_of
 from aircask._inputs.needs import Input, Needs, Store
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Entry:
     size: int | None  # None if the file is not there
     remote: "Remote | None" = None
     substitute: str | None = None
+    damage: str = ""  # such as "is empty"
 
     @property
     def path(self) -> str:
@@ -29,12 +31,12 @@ class Entry:
 
     @property
     def can_be_fetched(self) -> bool:
-        return self.size is None and self.remote is not None
+        return (self.size is None or bool(self.damage)) and self.remote is not None
 
     @property
-    def status(self) -> Literal["present", "missing", "substituted", "optional"]:
+    def status(self) -> Literal["present", "damaged", "missing", "substituted", "optional"]:
         if self.size is not None:
-            return "present"
+            return "damaged" if self.damage else "present"
         if self.input.optional:
             return "optional"
         stands_in = self.substitute and not self.input.exact and not self.remote
@@ -50,15 +52,18 @@ class Survey:
         return [entry for entry in self.entries if entry.status == status]
 
 
-def survey(needs: Needs, buckets: "Buckets | None" = None) -> Survey:
-    """Without `buckets`, it looks at this machine's files only."""
+def survey(needs: Needs, buckets: "Buckets | None" = None, opens: bool = True) -> Survey:
+    """Without `buckets`, it looks at this machine's files only. Damage shows if it `opens` them."""
     found = Survey([], list(needs.notes))
     store_of, names_here = cache(needs.store_of), cache(_names_here)
 
     def entry_of(file: Input) -> Entry:
         store = store_of(posixpath.dirname(file.path))
         remote = buckets.find(store.url_of(file.path)) if buckets and store else None
-        return Entry(file, store, _size(file.path), remote)
+        size = _size(file.path)
+        is_meant_to_be_empty = remote is not None and remote.size == size == 0
+        damage = damage_of(file.path) if opens and not is_meant_to_be_empty else ""
+        return Entry(file, store, size, remote, damage=damage)
 
     @cache
     def names_anywhere(folder: str) -> Collection[str]:

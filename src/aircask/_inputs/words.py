@@ -28,15 +28,17 @@ def amount(entries: Sequence[Entry]) -> str:
 
 
 def bytes_to_fetch(entries: Sequence[Entry]) -> int:
-    return sum(entry.remote.size for entry in entries if entry.remote and entry.size is None)
+    return sum(entry.remote.size for entry in entries if entry.remote and entry.can_be_fetched)
 
 
 def listing(found: Survey, asked_buckets: bool) -> Iterator[str]:
     def row(label: str, entries: Sequence[Entry]) -> str:
-        present = sum(entry.size is not None for entry in entries)
-        missing = sum(entry.status == "missing" for entry in entries)
+        present = [entry for entry in entries if entry.status == "present"]
+        missing = sum(entry.status in ("missing", "damaged") for entry in entries)
         to_fetch = size(bytes_to_fetch(entries)) if asked_buckets else "?" if missing else "-"
-        return f"{present:7,} {size(bytes_here(entries)):>9} {missing:7,} {to_fetch:>9}  {label}"
+        return (
+            f"{len(present):7,} {size(bytes_here(present)):>9} {missing:7,} {to_fetch:>9}  {label}"
+        )
 
     yield f"{'present':>7} {'size':>9} {'missing':>7} {'to fetch':>9}"
     yield from (row(group, entries) for group, entries in by_group(found.entries).items())
@@ -51,16 +53,22 @@ def some(entries: Sequence[Entry]) -> str:
 def substitutions(found: Survey) -> Iterator[str]:
     for entries in by_group(entry for entry in found.entries if entry.substitute).values():
         yield (
-            f"in place of {some(entries)}, the model would read another year's without a word: "
-            f"{entries[0].substitute}"
+            f"in place of {some(entries)}, the model would read {entries[0].input.instead} "
+            f"without a word: {entries[0].substitute}"
         )
+
+
+def damages(entries: Sequence[Entry]) -> list[str]:
+    named = [f"{entry.path} {entry.damage}" for entry in entries[:MOST_NAMED]]
+    more = len(entries) - MOST_NAMED
+    return named + [f"{more:,} more inputs are damaged"] * (more > 0)
 
 
 def warnings(found: Survey) -> Iterator[str]:
     yield from found.notes
     yield from substitutions(found)
     for entry in found.entries:
-        if entry.remote and entry.size not in (None, entry.remote.size):
+        if entry.status == "present" and entry.remote and entry.size != entry.remote.size:
             yield (
                 f"{entry.path} has {entry.size:,} bytes, and the bucket's has "
                 f"{entry.remote.size:,}. Unless you changed it, move it away and fetch again"
@@ -76,6 +84,13 @@ def unobtainable(found: Survey) -> Iterator[str]:
 
 def findings(found: Survey) -> Iterator[Check]:
     fetch = "Run `aircask data --fetch` on the job file."
+    damaged = found.having("damaged")
+    for is_optional in (False, True):
+        entries = [entry for entry in damaged if entry.input.optional == is_optional]
+        can_be_fetched = all(entry.store for entry in entries)
+        fix = f"{fetch} It sets the bad one aside." if can_be_fetched else "Bring a sound copy."
+        for detail in damages(entries):
+            yield Check("inputs", "warn" if is_optional else "fail", detail, fix)
     groups = list(by_group(found.having("missing")).values())
     for entries in groups[:MOST_NAMED]:
         fix = fetch if entries[0].store else "Correct the path, or bring the file there."
@@ -86,7 +101,7 @@ def findings(found: Survey) -> Iterator[Check]:
     for detail in others[:MOST_NAMED]:
         yield Check("inputs", "warn", detail, f"Unless that is meant: {fetch}")
     if more := len(others[MOST_NAMED:]):
-        detail = f"{more:,} more kinds of file would come from another year"
+        detail = f"{more:,} more kinds of file would be replaced by others"
         yield Check("inputs", "warn", detail, "`aircask data` on the job file lists them.")
-    if not groups and (present := found.having("present")):
+    if not groups and not damaged and (present := found.having("present")):
         yield Check("inputs", "ok", amount(present))

@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from aircask._errors import AircaskError, InputError
 from aircask._image.reading import Image
@@ -13,6 +13,12 @@ from aircask._image.runtime import read_runtime
 MODEL_FOLDER = "/opt/aircask/model"
 # The status with which Apptainer and SingularityCE report their own failures.
 RUNTIME_FAILURE = 255
+
+
+class Mount(NamedTuple):
+    source: Path
+    destination: Path
+    read_only: bool = False
 
 
 def model_of(image: Image, name: str) -> Mapping[str, Any]:
@@ -30,12 +36,12 @@ def run_in_image(
     image: Image,
     command: Sequence[str],
     *,
-    binds: Sequence[Path] = (),
+    binds: Sequence[Path | Mount] = (),
     cwd: Path = Path("/"),
     env: Mapping[str, str] | None = None,
     stdin: str = "",
 ) -> subprocess.CompletedProcess[str]:
-    """Run a tool to its end. It sees only `binds`, at their own paths, and only `env`.
+    """Run a tool to its end. It sees only `binds`, paths at their own places, and only `env`.
 
     Its home is an empty folder that is thrown away. Its own failure is for the caller to judge.
     """
@@ -76,14 +82,17 @@ def start_in_image(
 def _in_image(
     image: Image,
     command: Sequence[str],
-    binds: Sequence[Path],
+    binds: Sequence[Path | Mount],
     cwd: Path,
     env: Mapping[str, str] | None,
 ) -> list[str]:
     options = ["--contain", "--cleanenv", "--no-mount=cwd,bind-paths", f"--pwd={cwd}"]
-    for folder in binds:
-        quoted = str(folder).replace('"', '""')  # --mount takes CSV; --bind splits at , and :
-        options.append(f'--mount=type=bind,"source={quoted}","destination={quoted}"')
+    for bind in binds:
+        *ends, read_only = bind if isinstance(bind, Mount) else Mount(bind, bind)
+        # --mount takes CSV; --bind splits at , and :
+        source, destination = (str(end).replace('"', '""') for end in ends)
+        option = f'--mount=type=bind,"source={source}","destination={destination}"'
+        options.append(f"{option},readonly" if read_only else option)
     settings = [f"{name}={value}" for name, value in (env or {}).items()]
     return [*read_runtime().exec_command(), *options, str(image.path), "env", *settings, *command]
 

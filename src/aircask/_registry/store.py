@@ -71,6 +71,16 @@ def origin(sif_sha256: str) -> tuple[str, str] | tuple[None, None]:
     return None, None
 
 
+def pulled_from(reference: str) -> Path | None:
+    """The cached image that this reference last stood for. No registry is asked."""
+    origins = sorted(_filed("origins", "").glob("*"), key=lambda path: -path.stat().st_mtime)
+    for name, digest in (origin(path.name) for path in origins):
+        fits = name == reference or reference.endswith(f"@{digest}")
+        if digest and fits and entry(digest, ".sif").exists():
+            return entry(digest, ".sif")
+    return None
+
+
 def keep_origin(sif_sha256: str, reference: str, manifest_digest: str) -> None:
     known = {"reference": reference, "manifest_digest": manifest_digest}
     write_if_possible(_filed("origins", sif_sha256), json.dumps(known).encode())

@@ -83,8 +83,8 @@ def write_tree(home):
         "openmpi/bin/mpirun": ON_THE_HOST,
         f"{BLD}/CCTM_v55.exe": ON_THE_HOST,
         f"{BLD}/CCTM_v55.cfg": f"mechanism   {MECHANISM};\ncpp_flags -Dparallel -Dm3dry_opt;\n",
-        f"{BLD}/GC_{MECHANISM}.nml": "",
-        f"{BLD}/CSQY_DATA_{MECHANISM}": "",
+        f"{BLD}/GC_{MECHANISM}.nml": "&GC_nml /\n",
+        f"{BLD}/CSQY_DATA_{MECHANISM}": "a table\n",
         f"{BLD}/CMAQ_Control_DESID.nml": regions,
         f"{BLD}/CMAQ_Control_DESID_{MECHANISM}.nml": rules,
     }

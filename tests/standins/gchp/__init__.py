@@ -27,6 +27,7 @@ DAY = timedelta(days=1)
 FIRST_STATE = 7
 REGISTERED = {"GC_USER_REGISTERED": "true"}
 SPECIES = ("One", "Two", "Radical")  # the last is in the mechanism, and not transported
+BLANK_NETCDF = b"CDF\x01" + bytes(28)  # a whole classic file, without variables
 
 
 def write_source_tree(top):
@@ -84,9 +85,10 @@ def write_inputs(data, days, simulation="TransportTracers"):
     """The public bucket's folders, with what a run of that many days reads."""
     met = (START + n * DAY for n in range(days + 1))
     names = [f"GEOS_0.5x0.625/MERRA2/{day:%Y/%m/MERRA2.%Y%m%d}.A1.nc4" for day in met]
-    for path in (data / name for name in (*names, "HEMCO/source.nc", "CHEM_INPUTS/table")):
+    names += ["HEMCO/source.nc", "HEMCO/flashes.2019.nc", "CHEM_INPUTS/table"]
+    for path in (data / name for name in names):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("input")
+        path.write_bytes(BLANK_NETCDF)
     name = f"GEOSChem.Restart.{simulation}.20190101_0000z.c24.nc4"
     write_restart(data / "GEOSCHEM_RESTARTS/GC_0" / name)
 

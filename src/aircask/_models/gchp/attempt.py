@@ -49,7 +49,7 @@ def prepare(run: Run) -> Segment | None:
         copy = run.state / SCRIPT
         write_config(copy, configure.script_for(rundir, rundir.script, layout, nodes, length))
         binds = binds_for([job.rundir, rundir.restart(start), *rundir.configuration()])
-        configure.run_script(open_image(job.image), copy, job.rundir, binds)
+        notes += configure.run_script(open_image(job.image), copy, job.rundir, binds)
     configure.write_rc_files(rundir, layout, nodes, length)
     replace(ledger, aim=aim, starts=tuple(dict.fromkeys((*ledger.starts, start)))).write(rundir)
 

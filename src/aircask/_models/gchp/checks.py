@@ -30,6 +30,7 @@ def check_job(job: Job, image: Image | None) -> Iterator[Check]:
     checker = Checker(job, image)
     checker.rundir.gchp  # noqa: B018  (one message for a folder that is no run directory)
     for name, check in {
+        "script": checker.of_files.script,
         "files": checker.of_files.files,
         "links": checker.of_files.links,
         "build": checker.build,

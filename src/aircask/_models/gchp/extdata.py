@@ -3,15 +3,15 @@
 import calendar
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from aircask._errors import InputError
 from aircask._inputs.needs import NamesIn
 
-MAX_FILES = 200_000
+MAX_FILES = 2_000_000  # twenty years of hourly weather files
 COLUMNS = 9
 DAY, MONTH, YEAR = timedelta(1), timedelta(31), timedelta(366)
 # As str.format fields of a time {0}, its year of the century {1} and its month's name {2}.
@@ -68,44 +68,84 @@ class Row:
     once: bool = False
     interpolated: bool = False
     refresh: timedelta | None = None  # None: at every step
+    # Only extdata.yaml has these.
+    valid: tuple[datetime, datetime] | None = None  # outside these times, the nearer one stands in
+    cycles: bool = False  # with its whole year
+    during: tuple[datetime, datetime] = (datetime.min, datetime.max)  # the row holds for these
+    optional: bool = False
+
+    def data_time(self, time: datetime) -> datetime:
+        if self.valid and (nearest := min(max(time, self.valid[0]), self.valid[1])) != time:
+            return _with(time, year=nearest.year) if self.cycles else nearest
+        return _with(time, **dict(self.fixed)) if self.fixed else time
+
+
+@dataclass(frozen=True)
+class Export:
+    template: str
+    rows: Callable[[], Sequence[Row]]  # a mistake in them matters only if the export is read
 
 
 @dataclass(frozen=True)
 class ExtData:
-    rows: Sequence[Row]
-    extrapolates: bool
+    exports: Mapping[str, Export]
+    derived: Mapping[str, str]  # each one's formula
+    extrapolates: bool = False
+    includes: Sequence[str] = ()
 
 
 def parse_extdata(text: str, name: str) -> ExtData:
-    rows: dict[tuple[str, ...], Row] = {}
-    inside = was_inside = False
+    """Of two rows with one name, MAPL takes the first."""
+    exports: dict[str, Export] = {}
+    derived: dict[str, str] = {}
+    table, has_table = "", False
     for number, line in enumerate(text.split("\n"), 1):
         words = [word.strip("'\"") for word in _WORD.findall(line) if word[0] != "#"]
         if words and words[0].endswith("%%"):
-            inside = words[0].casefold() == "primaryexports%%"
-            was_inside |= inside
-        elif words and inside:
-            try:
-                if len(words) < COLUMNS:
-                    raise ValueError(f"{words[0]:.60} has {len(words)} of its {COLUMNS} columns")
-                key = (words[2], words[4].casefold(), *words[8:10])
-                if key not in rows and not words[8].startswith("/dev/null"):
-                    rows[key] = _row(*key)
-            except ValueError as error:
-                raise InputError(f"{name}, line {number}: {error}", "Correct that line.") from None
-    if not was_inside:
+            table = words[0].casefold()
+            has_table |= table == "primaryexports%%"
+        elif words and table == "derivedexports%%":
+            derived.setdefault(words[0], "".join(words[1:2]))
+        elif words and table == "primaryexports%%":
+            place = f"{name}, line {number}"
+            if len(words) < COLUMNS:
+                fault = f"{place}: {words[0]:.60} has {len(words)} of its {COLUMNS} columns"
+                raise InputError(fault, "Correct that line.")
+            for component in words[0].split(";"):
+                exports.setdefault(component, Export(words[8], partial(_rows, words, place)))
+    if not has_table:
         raise InputError(f"{name} has no table PrimaryExports%%", "Restore it from the template.")
     allowed = _EXTRAPOLATES.search(text)
-    return ExtData(list(dict.fromkeys(rows.values())), bool(allowed and allowed[1]))
+    return ExtData(exports, derived, bool(allowed and allowed[1]))
 
 
-def _row(climatology: str, refresh: str, template: str, series: str = "") -> Row:
+def _rows(words: Sequence[str], place: str) -> list[Row]:
+    if words[8].startswith("/dev/null"):
+        return []
+    try:
+        return [_row(words[2], words[4].casefold(), *words[8:10])]
+    except ValueError as error:
+        raise InputError(f"{place}: {error}", "Correct that line.") from None
+
+
+def finest_span(template: str) -> timedelta | None:
+    """Of the template's tokens. None if it has none."""
     tokens = re.findall(r"%(.{0,2})", template)
     if unknown := [token for token in tokens if token not in TOKENS]:
         raise ValueError(f"%{unknown[0]} is not one of %{', %'.join(TOKENS)}")
     if not template or not template.isprintable():
         raise ValueError(f"{template!r:.60} is not the name of a file")
-    if not tokens:
+    return min((SPANS[token[0]] for token in tokens), default=None)
+
+
+def plain_series(span: timedelta) -> Series:
+    """A file for every minute, hour, day, month or year."""
+    return Series(datetime(2000, 1, 1), {MONTH: 1, YEAR: 12}.get(span, 0), span)
+
+
+@lru_cache(maxsize=4096)
+def _row(climatology: str, refresh: str, template: str, series: str = "") -> Row:
+    if not (span := finest_span(template)):
         return Row(template)
 
     fixed, step, offset = {}, None, timedelta()
@@ -122,13 +162,11 @@ def _row(climatology: str, refresh: str, template: str, series: str = "") -> Row
         offset *= -1 if shifted[1] else 1
     once = refresh == "-" or bool(dated and not step)
     interpolated = refresh != "-" and not refresh.startswith("f")
-    times = _series(series, min(SPANS[token[0]] for token in tokens))
+    times = _series(series) if series[:1].isdigit() else plain_series(span)
     return Row(template, times, tuple(fixed.items()), offset, once, interpolated, step)
 
 
-def _series(written: str, span: timedelta) -> Series:
-    if not written[:1].isdigit():
-        return Series(datetime(2000, 1, 1), {MONTH: 1, YEAR: 12}.get(span, 0), span)
+def _series(written: str) -> Series:
     if match := _SERIES.fullmatch(written):
         year, month, day, hour, minute, *period = map(int, match.groups("0"))
         months = period[0] * 12 + period[1]
@@ -162,26 +200,28 @@ def file_times(row: Row, start: datetime, end: datetime) -> Iterator[tuple[datet
     MAPL also reads the records before and after a time. Which files hold those shows only inside
     them, so the neighbours of the run's own files are named wherever they might.
     """
+    start, end = max(start, row.during[0]), min(end, row.during[1])
+    if start >= end:
+        return
     if not (series := row.series):
         yield start, False
         return
-    fixed = dict(row.fixed)
 
-    def of_model_time(time: datetime) -> datetime:
-        return series.time(series.index(_with(time, **fixed) if fixed else time))
+    def file_of(time: datetime) -> datetime:
+        return series.time(series.index(row.data_time(time)))
 
     first, last = start + row.offset, (start if row.once else end) + row.offset
     if row.refresh and last > first:  # the step that would refresh at the end is not taken
         last -= timedelta(seconds=1)
     for index in range(series.index(first), series.index(last) + 1):
-        yield of_model_time(max(first, series.time(index))), False
+        yield file_of(max(first, series.time(index))), False
 
     reach = min(series.span, MONTH if row.interpolated else DAY)
     ahead = max(reach, min(series.span, row.refresh or reach))
-    first, last = (_with(time, **fixed) for time in (first, last))
-    for time in (first - reach, last + ahead):
+    fixed = dict(row.fixed)
+    for time in (_with(first, **fixed) - reach, _with(last, **fixed) + ahead):
         if time.year == fixed.get("year", time.year):
-            yield series.time(series.index(time)), True
+            yield (file_of(time) if row.valid else series.time(series.index(time))), True
 
 
 def most_files(row: Row, start: datetime, end: datetime) -> int:

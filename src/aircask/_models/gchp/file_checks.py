@@ -3,15 +3,20 @@
 import os
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from aircask._errors import Check
 from aircask._image.reading import Image
+from aircask._inputs.needs import Needs
 from aircask._inputs.survey import survey
-from aircask._inputs.words import findings
+from aircask._inputs.words import MOST_NAMED, findings
 from aircask._job.job import Job
-from aircask._models.gchp import data
-from aircask._models.gchp.rundir import DATA_LINKS, NEEDED_FILES, SCRIPT, RunDir
+from aircask._models.gchp import data, tables
+from aircask._models.gchp.course import read_ledger
+from aircask._models.gchp.places import Places
+from aircask._models.gchp.preview import Preview, preview
+from aircask._models.gchp.rundir import DATA_LINKS, NEEDED_FILES, RESTART_KEY, SCRIPT, RunDir
 
 # Of no use to a run in the image, or set anew for each segment.
 UNUSED_LINKS = ("CodeDir", "runScriptSamples", "gchp", "gchp.env", "gchp_restart.nc4")
@@ -20,25 +25,59 @@ REWRITTEN = (SCRIPT, "GCHP.rc", "CAP.rc", "HISTORY.rc")
 
 class FileChecker:
     def __init__(self, job: Job, image: Image | None) -> None:
-        self.job, self.image, self.rundir = job, image, RunDir(job.rundir)
+        self.job, self.image = job, image
+
+    @cached_property
+    def preview(self) -> Preview:
+        return preview(self.job, self.image)
+
+    @property
+    def seen(self) -> RunDir:
+        """With the files as the script will leave them."""
+        return self.preview.rundir
+
+    def script(self) -> Iterator[Check]:
+        if refusal := self.preview.refusal:
+            yield Check("script", "fail", refusal.message, refusal.fix)
+        elif notes := self.preview.notes:
+            yield from (Check("script", "warn", note) for note in notes)
+        elif self.seen.script:
+            yield Check("script", "ok", f"{SCRIPT} ran on a copy of the settings")
 
     def files(self) -> Iterator[Check]:
-        if absent := [name for name in NEEDED_FILES if not (self.job.rundir / name).exists()]:
-            detail = f"{self.job.rundir} lacks {', '.join(absent)}"
+        rundir, folder = self.seen, self.job.rundir
+        needed = (name for name in NEEDED_FILES if name != "HEMCO_Config.rc")
+        if absent := [name for name in needed if not (folder / name).exists()]:
+            detail = f"{folder} lacks {', '.join(absent)}"
             yield Check("files", "fail", detail, "Copy it from a new run directory.")
-        for path, blank in self.rundir.blanks():
-            detail = f"{path} still has its template's {blank}"
-            yield Check("files", "fail", detail, "Write the value there.")
-        for path in self.rundir.configuration():
+        for path in rundir.configuration():
             if path.name not in REWRITTEN and _is_from_windows(path):
                 detail = f"{path} has a byte-order mark or CR line ends, which GCHP may misread"
                 yield Check("files", "warn", detail, "Convert it, with dos2unix.")
-        link = self.rundir.restart_link.name
-        if (named := self.rundir.gchp.text("GCHPchem_INTERNAL_RESTART_FILE")).lstrip(
-            "+-./"
-        ) != link:
-            detail = f"GCHP.rc has every segment start from {named or 'no restart file'}"
-            yield Check("files", "fail", detail, f"Set GCHPchem_INTERNAL_RESTART_FILE: {link}.")
+        yield from self._restart_setting()
+        for key, name in tables.settings_files(rundir):
+            if not os.path.exists(folder / name) and Path(name).name not in absent:  # noqa: PTH110
+                detail = f"there is no {folder / name}, which {key} stands for"
+                yield Check("files", "fail", detail, "Copy it from a new run directory.")
+        for path, blank in rundir.blanks():
+            detail = f"{path} still has its template's {blank}"
+            yield Check("files", "fail", detail, "Write the value there.")
+        plumes = rundir.hemco.extensions.get("paranox", {})
+        if plumes.get("LUT data format", "txt").casefold() != "txt":
+            detail = "HEMCO's ParaNOx is set to netCDF tables, which it cannot read in GCHP"
+            yield Check("files", "fail", detail, "Set its LUT data format to txt.")
+
+    def _restart_setting(self) -> Iterator[Check]:
+        rundir = self.seen
+        if (named := rundir.named_restart) == (link := rundir.restart_link):
+            return
+        ledger, written = read_ledger(rundir), rundir.gchp.text(RESTART_KEY)
+        if named in (rundir.restart(ledger.begin), rundir.restart(ledger.at)):
+            detail = f"GCHP.rc has every segment start from {written}"
+            yield Check("files", "warn", detail, f"The job sets {RESTART_KEY}: {link.name}.")
+        else:
+            detail = f"GCHP.rc has every segment start from {written or 'no restart file'}"
+            yield Check("files", "fail", detail, f"Set {RESTART_KEY}: {link.name}.")
 
     def links(self) -> Iterator[Check]:
         for path in sorted(self.job.rundir.iterdir()):
@@ -53,11 +92,42 @@ class FileChecker:
                 yield Check("links", "fail" if is_needed else "warn", detail, "Correct the link.")
 
     def inputs(self, start: datetime, end: datetime) -> Iterator[Check]:
-        if self.rundir.reads_yaml_inputs:
-            detail = "CAP.rc has USE_EXTDATA2G, and aircask reads only ExtData.rc"
-            yield Check("inputs", "warn", detail, "See for yourself that the inputs are there.")
-        else:
-            yield from findings(survey(data.needs_of(self.job.rundir, start, end)))
+        needs = data.needs_of(self.seen, start, end)
+        yield from self._fields_without_a_row()
+        yield from self._folders_elsewhere(needs)
+        yield from findings(survey(needs))
+
+    def _fields_without_a_row(self) -> Iterator[Check]:
+        """MAPL stops at these before its first step."""
+        rundir, extdata = self.seen, data.extdata_of(self.seen)
+        offered = {*extdata.exports, *extdata.derived}
+        if unmet := [name for name in rundir.hemco.fields if name not in offered]:
+            more = f" and {len(unmet) - MOST_NAMED:,} more" * (len(unmet) > MOST_NAMED)
+            yield Check(
+                "inputs",
+                "fail",
+                f"HEMCO asks for {', '.join(unmet[:MOST_NAMED])}{more} "
+                f"({rundir.hemco.fields[unmet[0]]}), which {rundir.extdata_name} does not offer",
+                "Add or uncomment each there, or switch that inventory off.",
+            )
+
+    def _folders_elsewhere(self, needs: Needs) -> Iterator[Check]:
+        """A run directory that was copied from another cluster keeps that cluster's paths."""
+        rundir, place = self.seen, Places(self.job.rundir)
+        linked = {"HEMCO": place.of("HcoDir"), "CHEM_INPUTS": place.of("ChemDir")}
+        roots = (tables.hemco_root(rundir), tables.chemistry_root(rundir))
+        for folder in (*roots, *tables.chemistry_folders(rundir)):
+            path = place.of(folder.name)
+            if os.path.isdir(path) or any(map(Path(path).is_relative_to, linked.values())):  # noqa: PTH112
+                continue
+            here = linked["HEMCO" if folder.key == "ROOT" else "CHEM_INPUTS"]
+            inside = path.partition("/CHEM_INPUTS/")[2]
+            detail = f"{folder.key}: in {folder.file} is {folder.name}, which does not exist"
+            fix = f"Set it to {Path(here, inside)}{'' if folder.key == 'ROOT' else '/'}"
+            if any(file.path.startswith(f"{path}/") for file in needs.files):
+                yield Check("inputs", "fail", detail, f"{fix}, then run `aircask data --fetch`.")
+            else:
+                yield Check("inputs", "warn", f"{detail}; this run reads nothing there", f"{fix}.")
 
 
 def _is_from_windows(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from aircask._inputs.needs import Needs
 from aircask._inputs.survey import survey
 from aircask._job.job import Job
 from aircask._job.run import Run
-from aircask._models.gchp import attempt, checks, course, data, recovery
+from aircask._models.gchp import attempt, checks, course, data, recovery, tables
 from aircask._models.gchp.dates import DAY, shown
 from aircask._models.gchp.history import History
+from aircask._models.gchp.preview import preview
 from aircask._models.gchp.rundir import DATA_LINKS, RunDir
 from aircask._models.gchp.table import GchpTable
 from aircask._models.interface import Ending, Model, RunFiles, Segment, Verdict
@@ -42,9 +43,10 @@ class Gchp(Model):
             paths += [rundir.restart(ledger.at), rundir.checkpoint.parent]
             paths.append(History(rundir).prefix.parent)
             end = ledger.aim or course.end_of(job, rundir, ledger.begin)
-            needs = data.needs_of(job.rundir, ledger.at, end)
-            files = (f.path for f in needs.files if not f.optional or os.path.exists(f.path))  # noqa: PTH110
-            paths += _through_links(job.rundir, [*needs.folders, *files])
+            # A segment that is under way has had its script run.
+            seen = rundir if ledger.aim else preview(job).rundir
+            paths += (job.rundir / name for _, name in tables.settings_files(seen))
+            paths += _inputs_present(seen, ledger.at, end)
         return paths
 
     def inputs(self, job: Job) -> Needs:
@@ -54,7 +56,9 @@ class Gchp(Model):
         if start >= end:
             return Needs(notes=[f"the run has reached {shown(start)}, and needs nothing more"])
         restart = rundir.restart(start) if start == ledger.at else None
-        return data.needs_of(job.rundir, start, end, restart)
+        seen = preview(job)
+        needs = data.needs_of(seen.rundir, start, end, restart)
+        return replace(needs, notes=[*seen.notes, *needs.notes])
 
     def progress(self, job: Job) -> str | None:
         rundir = RunDir(job.rundir)
@@ -79,7 +83,8 @@ class Gchp(Model):
         ledger = course.read_ledger(rundir)
         begin, end = ledger.begin, course.end_of(job, rundir, ledger.begin)
         first_date = job.rundir / course.FIRST_DATE if ledger.starts else rundir.cap_restart
-        inputs = [rundir.restart(begin), *_inputs_present(job.rundir, begin, end)]
+        seen = rundir if ledger.starts else preview(job).rundir
+        inputs = [rundir.restart(begin), *_inputs_present(seen, begin, end)]
         outputs = [*History(rundir).files(begin, ledger.at)] if ledger.at > begin else []
         outputs += rundir.restarts_between(begin, ledger.at)
         logs = [
@@ -91,12 +96,12 @@ class Gchp(Model):
         return RunFiles(*(tuple(filter(Path.exists, files)) for files in kinds))
 
 
-def _inputs_present(rundir: Path, start: datetime, end: datetime) -> Iterator[Path]:
+def _inputs_present(rundir: RunDir, start: datetime, end: datetime) -> Iterator[Path]:
     needs = data.needs_of(rundir, start, end)
-    files = [entry.path for entry in survey(needs).having("present")]
+    files = [entry.path for entry in survey(needs, opens=False).having("present")]
     for folder in map(Path, needs.folders):
         files += sorted(str(file) for file in folder.rglob("*") if file.is_file())
-    return _through_links(rundir, files)
+    return _through_links(rundir.path, files)
 
 
 def _through_links(rundir: Path, files: Iterable[str]) -> Iterator[Path]:

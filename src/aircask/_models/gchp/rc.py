@@ -15,6 +15,7 @@ from aircask._paths import replacing
 from aircask._toml import read_text
 
 MAX_BYTES = 8 << 20  # a stock ExtData.rc has less than one
+MAX_DEPTH = 20
 Value = TypeVar("Value")
 
 
@@ -43,6 +44,17 @@ def switch(text: str) -> bool:
     if spelling not in ("on", "yes", "true", "t", "y", "1", "off", "no", "false", "f", "n", "0"):
         raise ValueError(f"{text!r:.40} is neither ON nor OFF")
     return spelling in ("on", "yes", "true", "t", "y", "1")
+
+
+def nested_keys(text: str) -> dict[str, str]:
+    """From outer.inner to the value, as GEOS-Chem reads its YAML: by indentation alone."""
+    values: dict[str, str] = {}
+    above: list[tuple[int, str]] = []
+    for indent, key, value in re.findall(r"(?m)^([ \t]*)(\w[\w-]*)[ \t]*:([^#\n]*)", text):
+        above = [(depth, name) for depth, name in above[:MAX_DEPTH] if depth < len(indent)]
+        above.append((len(indent), key.casefold()))
+        values.setdefault(".".join(name for _, name in above), value.strip().strip("'\""))
+    return values
 
 
 class Settings:

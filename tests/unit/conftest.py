@@ -1,0 +1,19 @@
+import subprocess
+
+import pytest
+
+from aircask._models._image_files import Mount
+from aircask._models.gchp import configure
+
+
+@pytest.fixture(autouse=True)
+def gchps_script_runs_on_this_machine(monkeypatch):
+    """In the folder that would be mounted where it runs. The integration tests use a container."""
+
+    def run(image, command, binds, cwd):
+        over = (bind for bind in binds if isinstance(bind, Mount) and bind.destination == cwd)
+        folder = next(over, Mount(cwd, cwd)).source
+        words = [word.replace(str(cwd), str(folder)) for word in command]
+        return subprocess.run(words, cwd=folder, capture_output=True, text=True)
+
+    monkeypatch.setattr(configure, "run_in_image", run)
