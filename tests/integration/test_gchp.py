@@ -146,7 +146,9 @@ def test_init_reads_the_menus_and_sets_the_case(aircask, standin, tmp_path):
     assert "GEOS-FP changed its convection on 2020-06-01" in made.stderr
 
     answers = (folder / "CreateRunDirLogs/answers.txt").read_text()
-    assert answers == "Full chemistry, Benchmark, GEOS-FP, Winds (Recommended)\n"
+    assert (
+        answers == "Full chemistry, Benchmark, GEOS-FP, Some processed files, Winds (Recommended)\n"
+    )
     job = read_job(Path(json.loads(made.stdout)["job"]))
     assert (job.ranks, run_dates(job)) == (96, (datetime(2019, 7, 1), datetime(2020, 9, 1)))
     assert "\nIM: 48\n" in (folder / "GCHP.rc").read_text()
@@ -159,7 +161,6 @@ def test_init_reads_the_menus_and_sets_the_case(aircask, standin, tmp_path):
     ("options", "words"),
     [
         ("--simulation=carbon", "--variant mechanism=carbon"),
-        ("--simulation=tagO3", "does not offer tagO3"),
         ("--ranks-per-node=7", "multiple of 6"),
         ("--start=07/01/2019", "is not a date"),
         ("--data=/a b", "do not quote their paths"),

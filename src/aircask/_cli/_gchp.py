@@ -33,15 +33,31 @@ def _read(option: str, text: str, read: Callable[[str], Value]) -> Value:
 @click.option(
     "--option",
     metavar="NAME",
-    help="Of fullchem: benchmark, complexSOA, marinePOA, aciduptake, TOMAS15, TOMAS40 or RRTMG.",
+    help="Of fullchem: benchmark, complexSOA, complexSOA_SVPOA, marinePOA, aciduptake, TOMAS15, "
+    "TOMAS40 or RRTMG.",
+)
+@click.option(
+    "--species", default="all", metavar="NAME", help="Of carbon: only CH4, CO2, CO or OCS."
 )
 @click.option(
     "--meteorology",
     default="MERRA-2",
     metavar="NAME",
-    help="MERRA-2 (the default), GEOS-FP or GEOS-IT.",
+    help="MERRA-2 (the default), GEOS-FP, GEOS-IT or GEOS-IT-latlon; with -raw, NASA's files.",
 )
-@click.option("--resolution", default="C24", metavar="C", help="Default: C24.")
+@click.option(
+    "--advection",
+    default="winds",
+    metavar="NAME",
+    help="winds (the default), mass-fluxes, or GEOS-FP's derived-winds.",
+)
+@click.option("--resolution", metavar="C", help="Default: C24, or C30 with mass fluxes.")
+@click.option(
+    "--stretch",
+    type=(float, float, float),
+    metavar="FACTOR LAT LON",
+    help="Refine the grid about that point.",
+)
 @click.option("--start", metavar="DATE", help="Default: the date of GCHP's own restart files.")
 @click.option("--days", type=click.IntRange(1, 99_999), metavar="N", help="Default: one month.")
 @click.option("--months", type=click.IntRange(1, 9_999), metavar="N")
@@ -61,8 +77,11 @@ def init(
     image: str,
     simulation: str,
     option: str | None,
+    species: str,
     meteorology: str,
-    resolution: str,
+    advection: str,
+    resolution: str | None,
+    stretch: tuple[float, float, float] | None,
     start: str | None,
     days: int | None,
     months: int | None,
@@ -76,13 +95,18 @@ def init(
     from aircask._models.gchp import init as work
     from aircask._models.gchp.dates import DAY, Length, read_moment
     from aircask._models.gchp.dialogue import choose_case
+    from aircask._models.gchp.grid import Grid
+    from aircask._models.gchp.rundir import Stretch
 
     if days and months:
         raise InputError("both --days and --months give the length", "Leave one out.")
+    case = choose_case(simulation, option, meteorology, advection, species)
+    if resolution is None:
+        resolution = "C30" if case.flux_resolution else "C24"
     request = work.Request(
         whole(folder),
-        choose_case(simulation, option, meteorology),
-        _read("--resolution", resolution, read_resolution),
+        case,
+        Grid(_read("--resolution", resolution, read_resolution), stretch and Stretch(*stretch)),
         start=None if start is None else _read("--start", start, read_moment),
         length=Length(0, days * DAY) if days else Length(months or 1),
         data=whole(data or folder / "ExtData"),

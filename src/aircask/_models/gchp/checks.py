@@ -16,14 +16,13 @@ from aircask._models.gchp.build import needs_of, refuse_other_build
 from aircask._models.gchp.course import Ledger, end_of, layout_for, read_ledger, segment_ends
 from aircask._models.gchp.dates import read_moment, shown
 from aircask._models.gchp.file_checks import FileChecker
+from aircask._models.gchp.grid import Grid, refuse_impossible_grid
 from aircask._models.gchp.history import History
 from aircask._models.gchp.restarts import starting_header
 from aircask._models.gchp.rundir import RunDir
 from aircask._models.gchp.species import check_species
 from aircask._models.gchp.version import check_version
 from aircask._plan.placement import counted
-
-LEAST_STRETCH = 1.0001
 
 
 def check_job(job: Job, image: Image | None) -> Iterator[Check]:
@@ -88,16 +87,8 @@ class Checker:
             yield from check_version(self.rundir, str(model_of(self.image, "gchp").get("version")))
 
     def grid(self) -> Iterator[Check]:
-        cube, stretch = self.rundir.cube, self.rundir.stretch
-        if stretch and (stretch.factor < LEAST_STRETCH or abs(stretch.latitude) > 90):
-            fix = f"STRETCH_FACTOR must be at least {LEAST_STRETCH}, and TARGET_LAT within 90."
-            yield Check("grid", "fail", f"the grid is {stretch}", fix)
-        if not (flux := cube.flux_resolution):
-            return
-        if stretch or (flux % cube.resolution and cube.resolution % flux):
-            grid = "a stretched grid" if stretch else f"C{cube.resolution}"
-            detail = f"mass fluxes at C{flux} cannot be regridded to {grid}"
-            yield Check("grid", "fail", detail, f"Use winds, or a plain grid that divides {flux}.")
+        refuse_impossible_grid(self.rundir.cube, self.rundir.stretch)
+        yield Check("grid", "ok", str(Grid(self.rundir.resolution, self.rundir.stretch)))
 
     def layout(self) -> Iterator[Check]:
         if (ranks := self.job.ranks) and (one := layout_for(self.job, self.rundir, ranks)).is_thin:

@@ -26,14 +26,34 @@ OPTIONS = {
     "standard": r"standard",
     "benchmark": r"benchmark",
     "complexSOA": r"complex SOA$",
+    "complexSOA_SVPOA": r"complex SOA(?: with semivolatile POA)?$",
     "marinePOA": r"marine POA",
     "aciduptake": r"acid uptake",
     "TOMAS15": r"TOMAS( with 15 bins)?$",
     "TOMAS40": r"TOMAS( with 40 bins)?$",
     "RRTMG": r"RRTMG",
 }
-METEOROLOGIES = {"MERRA-2": r"MERRA-?2", "GEOS-FP": r"GEOS-FP", "GEOS-IT": r"GEOS-IT"}
-USUAL_CHOICE = r".*\(recommended\)|use all species|.*processed files from the GEOS-Chem"
+SPECIES = {"all": r"use all species"} | {
+    name: rf"use {name} only" for name in ("CH4", "CO2", "CO", "OCS")
+}
+SOURCES = {"MERRA-2": r"MERRA-?2", "GEOS-FP": r"GEOS-FP", "GEOS-IT": r"GEOS-IT"}
+# Each source in each form of its files.
+METEOROLOGIES = {
+    "MERRA-2": r".*processed",
+    "GEOS-FP": r".*processed",
+    "GEOS-FP-raw": r".*\braw",
+    "GEOS-IT": r"C180 processed",
+    "GEOS-IT-raw": r"C180 raw",
+    "GEOS-IT-latlon": r"0\.5x0\.625 processed",
+    "GEOS-IT-latlon-raw": r"0\.5x0\.625 raw",
+}
+ADVECTIONS = {
+    "winds": r"(?!.*derived).*winds",
+    "mass-fluxes": r"(?!.*derived).*mass fluxes",
+    "derived-winds": r".*derived",
+}
+FLUX_RESOLUTIONS = {"GEOS-FP": 720, "GEOS-FP-raw": 720, "GEOS-IT": 180, "GEOS-IT-raw": 180}
+USUAL_CHOICE = r".*\(recommended\)"
 
 MAX_QUESTIONS = 30
 SECONDS = 300
@@ -59,21 +79,46 @@ class Case:
     simulation: str
     option: str
     meteorology: str
+    advection: str
+    species: str
 
     @property
     def needs(self) -> Needs:
         bins = int(self.option.removeprefix("TOMAS")) if "TOMAS" in self.option else 0
         return Needs(self.simulation, bins, rrtmg=self.option == "RRTMG")
 
+    @property
+    def source(self) -> str:
+        return next(filter(self.meteorology.startswith, SOURCES))
 
-def choose_case(simulation: str, option: str | None, meteorology: str) -> Case:
+    @property
+    def flux_resolution(self) -> int | None:
+        return FLUX_RESOLUTIONS.get(self.meteorology) if self.advection == "mass-fluxes" else None
+
+
+def choose_case(
+    simulation: str,
+    option: str | None,
+    meteorology: str,
+    advection: str = "winds",
+    species: str = "all",
+) -> Case:
     case = Case(
         _choose("simulation", simulation, SIMULATIONS),
         _choose("option", option or "standard", OPTIONS),
         _choose("meteorology", meteorology, METEOROLOGIES),
+        _choose("advection", advection, ADVECTIONS),
+        _choose("species", species, SPECIES),
     )
     if case.option != "standard" and case.simulation != "fullchem":
         raise InputError(f"--option {case.option} needs --simulation fullchem")
+    if case.species != "all" and case.simulation != "carbon":
+        raise InputError(f"--species {case.species} needs --simulation carbon")
+    if case.advection == "mass-fluxes" and not case.flux_resolution:
+        fix = f"Choose --meteorology {', '.join(FLUX_RESOLUTIONS)}."
+        raise InputError(f"{case.meteorology} has no mass fluxes", fix)
+    if case.advection == "derived-winds" and case.source != "GEOS-FP":
+        raise InputError("--advection derived-winds needs --meteorology GEOS-FP")
     return case
 
 
@@ -96,6 +141,7 @@ def answer(question: str, case: Case, parent: Path) -> str:
         (r"where the run directory will be created", str(parent)),
         (r"Enter y to acknowledge", "y"),
         (r"track run directory changes with git|KPP-Standalone.*\(y/n\)", "n"),
+        (r"running on the NASA discover cluster", "n"),
     ):
         if re.search(words, question, re.IGNORECASE):
             return reply
@@ -104,15 +150,20 @@ def answer(question: str, case: Case, parent: Path) -> str:
 
 def _pick(question: str, menu: Mapping[str, str], case: Case) -> str:
     name, wanted = None, USUAL_CHOICE
-    if re.search(r"(?i)simulation type", question):
-        name, wanted = case.simulation, SIMULATIONS[case.simulation]
-    elif re.search(r"(?i)(simulation|SOA|TOMAS) option", question):
-        name, wanted = case.option, OPTIONS[case.option]
-    elif re.search(r"(?i)meteorology source", question):
-        name, wanted = case.meteorology, METEOROLOGIES[case.meteorology]
-    for number, label in menu.items():
-        if re.match(wanted, label, re.IGNORECASE):
-            return number
+    for words, choice, patterns in (
+        (r"simulation type", case.simulation, SIMULATIONS),
+        (r"(simulation|SOA|TOMAS) option", case.option, OPTIONS),
+        (r"single advected species", case.species, SPECIES),
+        (r"meteorology source", case.source, SOURCES),
+        (r"meteorology file(s| type):", case.meteorology, METEOROLOGIES),
+        (r"meteorology for advection", case.advection, ADVECTIONS),
+    ):
+        if re.search(words, question, re.IGNORECASE):
+            name, wanted = choice, patterns[choice]
+    found = (number for number, label in menu.items() if re.match(wanted, label, re.IGNORECASE))
+    # An option's first menu has only the start of the words in its second.
+    if number := max(found, key=lambda number: len(menu[number]), default=None):
+        return number
     if name:
         raise InputError(f"this GCHP does not offer {name}", f"It has: {'; '.join(menu.values())}.")
     raise _unknown(question)
@@ -129,6 +180,17 @@ def _last_words(output: str) -> str:
     return " ".join(re.sub(r"[-=]{9,}", "", output).split())[-400:]
 
 
+def _refuse_unasked(case: Case, questions: str) -> None:
+    """An older script may have made another run than the one that was wanted."""
+    for choice, usual, words in (
+        (case.species, "all", "single advected species"),
+        (case.advection, "winds", "meteorology for advection"),
+        (case.meteorology, case.source, "meteorology file"),
+    ):
+        if choice != usual and words not in questions.casefold():
+            raise InputError(f"this GCHP does not offer {choice} for that run")
+
+
 def create_run_dir(image: Image, scripts: Path, target: Path, case: Case, data: Path) -> None:
     """`scripts` is the folder of createRunDir.sh, in a writable copy beside `target`."""
     command = ["bash", "-c", WRAPPER, "bash", target.name]
@@ -137,26 +199,27 @@ def create_run_dir(image: Image, scripts: Path, target: Path, case: Case, data: 
         watchdog = threading.Timer(SECONDS, os.killpg, (script.pid, signal.SIGKILL))
         watchdog.start()
         try:
-            output = _converse(script, case, target.parent)
+            *questions, output = _converse(script, case, target.parent)
         finally:
             watchdog.cancel()
     if script.returncode == RUNTIME_FAILURE:
         raise read_runtime().explain_failure(image.path, output)
     if script.returncode or not (target / "GCHP.rc").is_file():
         raise AircaskError(f"the image's createRunDir.sh failed: {_last_words(output)}")
+    _refuse_unasked(case, "".join(questions))
 
 
-def _converse(script: subprocess.Popen[str], case: Case, parent: Path) -> str:
-    """Returns what it printed after its last question."""
+def _converse(script: subprocess.Popen[str], case: Case, parent: Path) -> list[str]:
+    """Returns each question, and then what it printed after the last."""
     assert script.stdin
     assert script.stdout
-    output, asked = "", 0
+    said = [""]
     for line in script.stdout:
         if line.strip() != WAITING:
-            output += line
+            said[-1] += line
             continue
-        if (asked := asked + 1) > MAX_QUESTIONS:
-            raise _unknown(output)
-        print(answer(output, case, parent), file=script.stdin, flush=True)
-        output = ""
-    return output
+        if len(said) > MAX_QUESTIONS:
+            raise _unknown(said[-1])
+        print(answer(said[-1], case, parent), file=script.stdin, flush=True)
+        said.append("")
+    return said

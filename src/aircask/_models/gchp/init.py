@@ -3,11 +3,11 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import datetime
 from pathlib import Path
 
-from aircask._errors import AircaskError, InputError
+from aircask._errors import AircaskError
 from aircask._image.reading import Image
 from aircask._job.job import Job
 from aircask._models._image_files import MODEL_FOLDER, copy_from_image, model_of
@@ -16,10 +16,11 @@ from aircask._models.gchp import configure
 from aircask._models.gchp.build import refuse_other_build
 from aircask._models.gchp.dates import Length, month_of, packed, shown
 from aircask._models.gchp.dialogue import Case, create_run_dir
+from aircask._models.gchp.grid import Grid, refuse_impossible_grid, regrid_commands
 from aircask._models.gchp.layout import FACES, Cube
 from aircask._models.gchp.rc import write_config
-from aircask._models.gchp.restarts import read_header
-from aircask._models.gchp.rundir import SCRIPT, RunDir
+from aircask._models.gchp.restarts import read_header, same_stretch
+from aircask._models.gchp.rundir import SCRIPT, STRETCH_KEYS, RunDir
 
 SOURCE = Path(MODEL_FOLDER, "run")
 DAILY_MEANS = {
@@ -29,13 +30,14 @@ DAILY_MEANS = {
     "Diag_Duration": "240000",
 }
 NEW_CONVECTION = datetime(2020, 6, 1)
+FIRST_C720 = datetime(2021, 3, 11)
 
 
 @dataclass(frozen=True)
 class Request:
     folder: Path
     case: Case
-    resolution: int
+    grid: Grid
     start: datetime | None
     length: Length
     data: Path
@@ -48,11 +50,12 @@ def init(request: Request, image: Image) -> tuple[Path, list[str]]:
     refuse_used(request.folder)
     refuse_unquotable(request.data, "GCHP")
     refuse_other_build(request.case.needs, model_of(image, "gchp"))
-    if request.restart and (has := read_header(request.restart).resolution) != request.resolution:
-        raise InputError(f"{request.restart} is at C{has}, and the run at C{request.resolution}")
+    cube = Cube(request.grid.resolution, request.case.flux_resolution)
+    refuse_impossible_grid(cube, request.grid.stretch)
+    given = read_header(request.restart) if request.restart else None
     job, job_text = new_job("gchp", image, request.folder, request.job_keys, {"segment": "1 month"})
-    if job.ranks:
-        Cube(request.resolution).choose_layout(job.ranks)
+    nodes, ranks_per_node = _shape(job)
+    layout = cube.choose_layout(nodes * ranks_per_node)
 
     # The scripts write into their own tree and quote no path, so they work away from DIR.
     with tempfile.TemporaryDirectory(prefix="aircask-") as name:
@@ -62,10 +65,16 @@ def init(request: Request, image: Image) -> tuple[Path, list[str]]:
         copy_from_image(image, str(SOURCE), source)
         create_run_dir(image, (source / "run").resolve(), made, request.case, request.data)
         _repoint_links(made, source)
+        notes = [*_set_up(request, job, RunDir(made)), *_link_restart(request, given, RunDir(made))]
+        # As a job runs it: the script's own choice of NX and NY may not suit mass fluxes.
+        rundir, copy = RunDir(made), scratch / SCRIPT
+        assert rundir.script
+        write_config(
+            copy, configure.script_for(rundir, rundir.script, layout, nodes, rundir.length)
+        )
+        configure.run_script(image, copy, made, [scratch])
         for path, blank in RunDir(made).blanks():
             raise AircaskError(f"the image's createRunDir.sh left {blank} in {path.name}")
-        notes = list(_set_up(request, job, RunDir(made)))
-        configure.run_script(image, made / SCRIPT, made, [scratch])
         (made / "job.toml").write_text(job_text, encoding="utf-8")
         move_into(made, request.folder)
     return request.folder / "job.toml", notes
@@ -88,7 +97,9 @@ def _set_up(request: Request, job: Job, rundir: RunDir) -> Iterator[str]:
     start = request.start or rundir.read_date()
     end = request.length.after(start)
     length = request.length if request.length.months else Length.between(start, end)
-    values: dict[str, object] = {"CS_RES": request.resolution, "Run_Duration": length.packed()}
+    values: dict[str, object] = {"CS_RES": request.grid.resolution, "Run_Duration": length.packed()}
+    if stretch := request.grid.stretch:
+        values |= {"STRETCH_GRID": "ON", **dict(zip(STRETCH_KEYS, astuple(stretch), strict=True))}
     # The script refuses a count that has no layout. Each job gives it the real one.
     values |= configure.resources(*_shape(job))
     if start != month_of(start) or end != month_of(end):
@@ -96,18 +107,38 @@ def _set_up(request: Request, job: Job, rundir: RunDir) -> Iterator[str]:
         yield "the run is not whole months, so its diagnostics are daily means, not monthly ones"
     write_config(rundir.script.path, rundir.script.with_values(values))
     write_config(rundir.cap_restart, packed(start) + "\n")
-
-    restart = RunDir(rundir.path).restart(start)
-    if request.restart:
-        restart.unlink(missing_ok=True)
-        restart.symlink_to(request.restart)
-    elif not restart.is_symlink():
-        yield (
-            f"GCHP has no restart file for {shown(start)} at C{request.resolution}: "
-            f"put one at {request.folder / restart.relative_to(rundir.path)}"
-        )
-    if request.case.meteorology == "GEOS-FP" and start < NEW_CONVECTION < end:
+    if request.case.source == "GEOS-FP" and start < NEW_CONVECTION < end:
         yield f"GEOS-FP changed its convection on {shown(NEW_CONVECTION)}: no segment may span it"
+    if (
+        request.case.source == "GEOS-FP"
+        and request.case.advection != "winds"
+        and start < FIRST_C720
+    ):
+        yield f"GEOS-FP's files at C720 begin on {shown(FIRST_C720)}, so the run must start later"
+
+
+def _link_restart(request: Request, has: Grid | None, rundir: RunDir) -> Iterator[str]:
+    """A file of another grid is linked too, for `aircask data` to fetch and `check` to name."""
+    start, wanted, source = rundir.read_date(), request.grid, request.restart
+    link = rundir.restart(start)
+    final = request.folder / link.relative_to(rundir.path)
+    if not (source and has):
+        stem = link.name.rpartition("z.c")[0]
+        stock = {int(one.suffixes[-2][2:]): one for one in link.parent.glob(f"{stem}z.c*.nc4")}
+        if not stock:
+            yield f"GCHP has no restart file for {shown(start)}: put one for {wanted} at {final}"
+            return
+        has = Grid(min((n for n in stock if n >= wanted.resolution), default=max(stock)), None)
+        source = stock[has.resolution].readlink()
+    link.unlink(missing_ok=True)
+    link.symlink_to(source)
+    if has.resolution != wanted.resolution or not same_stretch(has.stretch, wanted.stretch):
+        first = "" if source.exists() else "after `aircask data --fetch`, and "
+        commands = " &&\n  ".join(regrid_commands(source, has, final, wanted))
+        yield (
+            f"there is no restart file for {wanted}. Make it from the one for {has}, "
+            f"{first}with GCPy's environment active:\n  {commands}"
+        )
 
 
 def _shape(job: Job) -> tuple[int, int]:

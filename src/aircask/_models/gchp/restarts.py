@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from aircask._errors import InputError
+from aircask._models.gchp.grid import Grid, regrid_commands
 from aircask._models.gchp.rc import count
 from aircask._models.gchp.rundir import STRETCH_KEYS, RunDir, Stretch
 
@@ -16,9 +17,7 @@ TOLERANCE = 1e-4  # the attributes have single precision
 
 
 @dataclass(frozen=True)
-class Header:
-    resolution: int
-    stretch: Stretch | None
+class Header(Grid):
     time: datetime | None
     levels: int | None
     variables: frozenset[str]
@@ -59,17 +58,23 @@ def _time(units: str, value: float) -> datetime:
     return datetime(year, month, day, hour, minute) + timedelta(**{unit.strip(): value})
 
 
+def _regrid(source: Path, has: Grid, target: Path, rundir: RunDir) -> str:
+    commands = regrid_commands(source, has, target, Grid(rundir.resolution, rundir.stretch))
+    return f"Or make the file, with GCPy's environment active: `{' && '.join(commands)}`."
+
+
 def refuse_other_grid(path: Path, header: Header, rundir: RunDir) -> None:
+    if (levels := rundir.gchp.optional("GCHP.LM", count)) and header.levels not in (None, levels):
+        fix = "Use a restart file with all of them."
+        raise InputError(f"{path} has {header.levels} levels, and the run {levels}", fix)
     faults = []
     if header.resolution != rundir.resolution:
         faults.append(f"is at C{header.resolution}, and the run at C{rundir.resolution}")
-    if (levels := rundir.gchp.optional("GCHP.LM", count)) and header.levels not in (None, levels):
-        faults.append(f"has {header.levels} levels, and the run {levels}")
-    wanted, fix = rundir.stretch, REGRID
-    if not _same(header.stretch, wanted):
+    wanted, fix = rundir.stretch, f"Correct the settings. {_regrid(path, header, path, rundir)}"
+    if not same_stretch(header.stretch, wanted):
         found, asked = (stretch or "not stretched" for stretch in (header.stretch, wanted))
         faults.append(f"is {found}, and the run is {asked}")
-        if (has := header.stretch) and _same(wanted, _in_degrees(has)):
+        if (has := header.stretch) and same_stretch(wanted, _in_degrees(has)):
             fix = "GCHP 14.0 and 14.1 wrote radians. Set the attributes in degrees, with ncatted."
     if faults:
         raise InputError(f"{path} {'; it '.join(faults)}", fix)
@@ -79,7 +84,7 @@ def _in_degrees(stretch: Stretch) -> Stretch:
     return Stretch(stretch.factor, math.degrees(stretch.latitude), math.degrees(stretch.longitude))
 
 
-def _same(one: Stretch | None, other: Stretch | None) -> bool:
+def same_stretch(one: Stretch | None, other: Stretch | None) -> bool:
     if one is None or other is None:
         return one is other
     apart = (one.longitude - other.longitude + 180) % 360 - 180
@@ -100,10 +105,21 @@ def starting_header(rundir: RunDir, start: datetime) -> Header:
             fix += f" At this resolution there are files for {', '.join(dates[-3:])}."
         if rundir.checkpoint.exists():
             fix += f" If the last run finished, {rundir.checkpoint.name} is that file: rename it."
+        elif source := _of_another_resolution(path):
+            fix += f" {_regrid(*source, path, rundir)}"
         raise InputError(f"there is no {path}", fix)
     header = read_header(path)
     refuse_other_grid(path, header, rundir)
     return header
+
+
+def _of_another_resolution(path: Path) -> tuple[Path, Header] | None:
+    """The finest of that date."""
+    found = {}
+    for other in path.parent.glob(f"{path.name.rpartition('z.c')[0]}z.c*.nc4"):
+        with suppress(InputError):
+            found[other] = read_header(other)
+    return max(found.items(), key=lambda pair: pair[1].resolution, default=None)
 
 
 def is_readable(path: Path, rundir: RunDir) -> bool:
