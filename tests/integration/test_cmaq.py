@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-from datetime import date
 from pathlib import Path
 
 import pytest
@@ -15,13 +14,12 @@ from aircask._models.cmaq.course import first_day
 from tests.integration.jobs import LabJob
 from tests.standins.cmaq import (
     BLD,
-    CORNERS,
-    GRIDDESC,
     Case,
     make_image,
     unbroken_state,
     write_header,
 )
+from tests.standins.cmaq.inputs import write_inputs
 
 pytestmark = pytest.mark.skipif(
     not all(map(shutil.which, ("tcsh", "bc", "/usr/bin/time"))), reason="needs tcsh, bc and time"
@@ -200,16 +198,11 @@ def test_init_makes_a_benchmark_that_runs(lab, standin):
     assert checked.returncode == 1
     assert "aircask data" in checked.stdout
 
-    for name, file in first_day(read_job(job.folder / "job.toml")).inputs.items():
-        if "/data/" in file:
-            write_header(Path(file), date(2018, 8, 5), **CORNERS if "_DOT_" in name else {})
-    (data / "GRIDDESC").write_text(GRIDDESC.replace("TINY", "2018_12Listos"))
-    (data / "emis/smk_dates").mkdir()
+    (data / "emis/smk_dates").mkdir(parents=True)
     row = ", ".join(["20180805", "20180807", "20180807", "20180811", "20180812"])
     (data / "emis/smk_dates/smk_merge_dates_201808.txt").write_text(f"{row}\n")
-    for sector in ("ptnonipm", "pt_oilgas"):
-        name = f"inln_mole_{sector}_20180812_12US1_12Listos_cmaq_cb6_2018ff_18j_WR401.ncf"
-        write_header(data / "emis" / sector / name, date(2018, 8, 12))
+    write_inputs([first_day(read_job(job.folder / "job.toml"))])
+    assert len(list(data.glob("emis/*/inln_mole_*_20180812_*"))) == 2
     assert job.submit().wait() == "COMPLETED", job.log
     assert job.record["layout"] == {"npcol": 2, "nprow": 1}
 

@@ -76,15 +76,15 @@ def test_a_cmaq_benchmark_from_nothing(case, s3):
     shutil.rmtree(case.inputs)
 
     listed = data(case.home, "--json")
-    assert (listed["missing"], listed["bytes_to_fetch"], s3.requests) == (10, None, [])
+    assert (listed["missing"], listed["bytes_to_fetch"], s3.requests) == (18, None, [])
     assert not any("CGRID" in file["path"] for file in listed["files"])
     assert "--fetch downloads what is missing" in data(case.home).stderr
 
     sized = data(case.home, "--sizes", "--json")
-    assert (sized["missing"], sized["bytes_to_fetch"]) == (12, sum(map(len, files.values())))
+    assert (sized["missing"], sized["bytes_to_fetch"]) == (20, sum(map(len, files.values())))
     assert (s3.downloads, case.inputs.exists()) == ([], False)
 
-    assert data(case.home, "--fetch", "--json")["fetched"] == 12
+    assert data(case.home, "--fetch", "--json")["fetched"] == 20
     assert content(case.inputs) == files
     assert {signed for *_, signed in s3.requests} == {""}
     s3.requests.clear()

@@ -76,7 +76,13 @@ def test_every_fault_is_reported_at_once(case):
     (case.inputs / "OCEAN.nc").unlink()
     (case.inputs / "OCEAN.nc").symlink_to("/gone/ocean.nc")
     found = findings(case, version="5.4", mechanism="cracmm2", variants={"deposition": "stage"})
-    for words in ("as netCDF", "link to /gone/ocean.nc", "CMAQ 5.4", "for cracmm2", "with stage"):
+    for words in (
+        "not a netCDF file",
+        "link to /gone/ocean.nc",
+        "CMAQ 5.4",
+        "for cracmm2",
+        "with stage",
+    ):
         assert words in found
 
 

@@ -235,12 +235,6 @@ def test_every_variable_of_every_day_is_what_tcsh_gives(tmp_path):
         assert differing == {"EXECUTION_ID", "GIVEN_TO_MPIRUN"}
 
 
-@pytest.mark.parametrize("shift", ["+ 1 month", "+1 week", "+ -2 day", "+1 day +1 hour"])
-def test_a_shift_of_date_that_is_not_understood_is_not_taken_for_the_format(shift):
-    (launch,) = read(f'setenv NEXT `date -ud "2018-12-31 {shift}" +%F`\nmpirun cctm')
-    assert launch.environment["NEXT"] == UNKNOWN
-
-
 def test_a_value_that_csh_would_split_is_not_guessed():
     (launch,) = read('set a = "x y"; set b = $a; setenv B "$b"; setenv A "$a"; mpirun cctm')
     assert (launch.environment["A"], launch.environment["B"]) == ("x y", UNKNOWN)

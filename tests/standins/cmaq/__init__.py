@@ -10,6 +10,8 @@ import netCDF4
 
 from aircask._job.reading import read_job
 from tests.integration.jobs import toml
+from tests.standins.cmaq.inputs import GRIDDESC, write_input
+from tests.standins.cmaq.inputs import write_header as write_header
 from tests.standins.images import make_standin_image
 
 HERE = Path(__file__).parent
@@ -22,21 +24,8 @@ MODEL = {
 }
 BLD = f"CCTM/scripts/BLD_CCTM_v55_gcc_{MECHANISM}_m3dry"
 FIRST_DAY = date(2018, 12, 31)
-GRID = {"GDTYP": 2, "P_ALP": 33.0, "P_BET": 45.0, "P_GAM": -97.0, "XCENT": -97.0, "YCENT": 40.0}
-GRID |= {"XORIG": 1812000.0, "YORIG": 240000.0, "XCELL": 12000.0, "YCELL": 12000.0}
-GRID |= {"NCOLS": 25, "NROWS": 25, "NLAYS": 35}
-CORNERS = {"XORIG": 1806000.0, "YORIG": 234000.0, "NCOLS": 26, "NROWS": 26}
-GRIDDESC = """\
-' '
-'LamCon_40N_97W'
-  2  33.000  45.000  -97.000  -97.000  40.000
-' '
-'WIDE'
-'LamCon_40N_97W'  -2412000.0  -1620000.0  12000.0  12000.0  396  246  1
-'TINY'
-'LamCon_40N_97W'  1812000.000  240000.000  12000.000  12000.000  25  25  1
-' '
-"""
+STATIC_INPUTS = {"INIT_CONC_1": "ICON.nc", "OCEAN_1": "OCEAN.nc", "STK_GRPS_001": "stacks.nc"}
+STATIC_INPUTS |= {name: f"{name}.nc" for name in ("GRID_CRO_2D", "GRID_DOT_2D", "LUFRAC_CRO")}
 CONFIGURATION = """\
 setenv CMAQ_HOME $cwd
 setenv CMAQ_DATA $CMAQ_HOME/data
@@ -62,16 +51,6 @@ alias module 'setenv PATH $CMAQ_HOME/\\!:2/bin:$PATH; setenv LD_LIBRARY_PATH $CM
 ON_THE_HOST = '#!/bin/sh\necho "the host\'s own program ran" >"CTM_LOG_000.$CTM_APPL"\n'
 
 
-def write_header(path, day=None, records=25, **changes):
-    """An I/O API file without data. Without `day`, it holds for any time."""
-    times = {"SDATE": int(f"{day:%Y%j}") if day else 0, "STIME": 0, "TSTEP": 10000 * bool(day)}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with netCDF4.Dataset(path, "w", format="NETCDF3_64BIT_OFFSET") as file:
-        file.setncatts(GRID | times | {"STATE": 1} | changes)
-        file.createDimension("TSTEP", None)
-        file.createVariable("TFLAG", "i4", ["TSTEP"])[:] = range(records if day else 1)
-
-
 def write_tree(home):
     """What a build leaves in CMAQ_HOME. Its programs are the host's, and must never run."""
     rule = "'EVERYWHERE','ALL','NO','NO','GAS',1.,'UNIT','a',"
@@ -85,6 +64,7 @@ def write_tree(home):
         f"{BLD}/CCTM_v55.cfg": f"mechanism   {MECHANISM};\ncpp_flags -Dparallel -Dm3dry_opt;\n",
         f"{BLD}/GC_{MECHANISM}.nml": "&GC_nml /\n",
         f"{BLD}/CSQY_DATA_{MECHANISM}": "a table\n",
+        f"{BLD}/other_table": "! a stand-in\n",
         f"{BLD}/CMAQ_Control_DESID.nml": regions,
         f"{BLD}/CMAQ_Control_DESID_{MECHANISM}.nml": rules,
     }
@@ -112,13 +92,13 @@ class Case:
         self.write_job(**{"nodes": 2, "ranks_per_node": 2} | keys)
 
     def _write_inputs(self, days):
-        write_header(self.inputs / "ICON.nc", FIRST_DAY, records=1)
-        write_header(self.inputs / "OCEAN.nc", XORIG=0.0, YORIG=0.0, NCOLS=200, NROWS=99, NLAYS=1)
-        write_header(self.inputs / "ptegu.nc", date(2016, 1, 5), NCOLS=1, NROWS=9999)
+        for name, file in STATIC_INPUTS.items():
+            write_input(self.inputs / file, name, FIRST_DAY)
+        write_input(self.inputs / "ptegu.nc", "STK_EMIS_001", date(2016, 1, 5))
         for day in (FIRST_DAY + timedelta(number) for number in range(days)):
-            write_header(self.inputs / f"BCON_{day:%Y%m%d}.nc", day)
-            write_header(self.inputs / f"METCRO3D_{day:%Y%m%d}.nc", day)
-            write_header(self.inputs / f"METDOT3D_{day:%Y%m%d}.nc", day, **CORNERS)
+            write_input(self.inputs / f"BCON_{day:%Y%m%d}.nc", "BNDY_CONC_1", day)
+            for name in ("MET_CRO_2D", "MET_CRO_3D", "MET_DOT_3D", "MET_BDY_3D"):
+                write_input(self.inputs / f"{name.replace('_', '')}_{day:%Y%m%d}.nc", name, day)
         (self.inputs / "GRIDDESC").write_text(GRIDDESC)
 
     def edit(self, old, new):

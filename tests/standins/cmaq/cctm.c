@@ -55,8 +55,9 @@ static void write_cgrid(int date, long state) {
     timegm(&end);
     snprintf(command, sizeof command,
              "ncdump \"$INIT_CONC_1\" | sed 's/:SDATE = .*/:SDATE = %d%03d ;/; "
-             "s/:STATE = .*/:STATE = %ld ;/' | ncgen -o \"$S_CGRID\"",
-             end.tm_year + 1900, end.tm_yday + 1, state);
+             "s/:STATE = .*/:STATE = %ld ;/; /^ TFLAG =/{n;s/.*/ %d%03d, 0 ;/}' "
+             "| ncgen -o \"$S_CGRID\"",
+             end.tm_year + 1900, end.tm_yday + 1, state, end.tm_year + 1900, end.tm_yday + 1);
     if (system(command)) give_up("WR_CGRID", "Could not create", "S_CGRID");
 }
 

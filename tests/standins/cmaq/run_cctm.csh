@@ -37,6 +37,7 @@ setenv GRIDDESC $INPDIR/GRIDDESC
 #setenv CONC_SPCS "O3"
 setenv AVG_CONC_SPCS "ALL"
 setenv ACONC_BLEV_ELEV " 1 1"
+setenv FL_ERR_STOP N
 setenv CTM_OCEAN_CHEM Y
 setenv CTM_LTNG_NO N
 setenv CTM_WB_DUST N
@@ -65,11 +66,17 @@ while ($TODAYJ <= $last )
      setenv INIT_MEDC_1 $OUTDIR/CCTM_MEDIA_CONC_${RUNID}_${YESTERDAY}.nc
   endif
   setenv BNDY_CONC_1 $INPDIR/BCON_$YYYYMMDD.nc
+  setenv GRID_CRO_2D $INPDIR/GRID_CRO_2D.nc
+  setenv GRID_DOT_2D $INPDIR/GRID_DOT_2D.nc
+  setenv LUFRAC_CRO $INPDIR/LUFRAC_CRO.nc
+  setenv MET_CRO_2D $INPDIR/METCRO2D_$YYYYMMDD.nc
+  setenv MET_BDY_3D $INPDIR/METBDY3D_$YYYYMMDD.nc
   setenv MET_CRO_3D $INPDIR/METCRO3D_$YYYYMMDD.nc
   setenv MET_DOT_3D $INPDIR/METDOT3D_$YYYYMMDD.nc
   setenv OCEAN_1 $INPDIR/OCEAN.nc
   setenv CMAQ_MASKS $INPDIR/GRIDMASK_STATES.nc
   setenv N_EMIS_PT 1
+  setenv STK_GRPS_001 $INPDIR/stacks.nc
   setenv STK_EMIS_001 $INPDIR/ptegu.nc
   setenv STK_EMIS_LAB_001 PT_EGU
   setenv STK_EM_SYM_DATE_001 T
@@ -93,6 +100,9 @@ while ($TODAYJ <= $last )
   setenv CTM_STTIME 000000
   setenv CTM_RUNLEN 240000
   setenv gc_matrix_nml $BLD/GC_$MECH.nml
+  foreach name ( ae_matrix_nml nr_matrix_nml tr_matrix_nml OPTICS_DATA OMI MISC_CTRL_NML )
+     setenv $name $BLD/other_table
+  end
   setenv DESID_CTRL_NML $BLD/CMAQ_Control_DESID.nml
   setenv DESID_CHEM_CTRL_NML $BLD/CMAQ_Control_DESID_$MECH.nml
   setenv CSQY_DATA $BLD/CSQY_DATA_$MECH

@@ -13,10 +13,11 @@ from aircask._models.cmaq.csh.syntax import read_script
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.forecast import Forecast, forecast, script_of
 from aircask._models.cmaq.host import missing_tools, shell_flags
-from aircask._models.cmaq.input_checks import check_headers, check_presence
+from aircask._models.cmaq.input_checks import check_headers
 from aircask._models.cmaq.launch_checks import check_build, check_file_system, check_ranks
 from aircask._models.cmaq.ledger import Ledger
 from aircask._models.cmaq.leftovers import find_leftovers
+from aircask._models.cmaq.presence import check_presence
 from aircask._models.cmaq.table import CmaqTable
 from aircask._plan.placement import counted
 
@@ -104,9 +105,5 @@ def _inputs(job: Job, days: Sequence[Day]) -> Iterator[Check]:
     is_benchmark = job.table(CmaqTable).benchmark
     fix = "Run `aircask data --fetch` on the job file." if is_benchmark else "Correct the script."
     yield from check_presence(days, fix)
-    if not job.table(CmaqTable).check_headers:
-        return
-    # Opening every day's files would take minutes. The days between are checked at their launch.
-    yield from check_headers(days[0])
-    if len(days) > 1:
-        yield from check_headers(days[-1], stale={file for d in days[-2:] for file in d.outputs})
+    if job.table(CmaqTable).check_headers:
+        yield from check_headers(days)

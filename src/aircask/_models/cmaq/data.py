@@ -8,28 +8,30 @@ from aircask._job.job import Job
 from aircask._models.cmaq.benchmarks import load_benchmarks
 from aircask._models.cmaq.csh.syntax import read_script
 from aircask._models.cmaq.forecast import forecast, script_of
+from aircask._models.cmaq.presence import unknown_inputs, uses_of
 from aircask._models.cmaq.table import CmaqTable
+from aircask._plan.placement import counted
 
 
 def needs_of(job: Job) -> Needs:
     script = script_of(job)
     seen = forecast(job, read_script(script))
-    files: dict[str, Input] = {}
-    written: set[str] = set()
-    for day in seen.days or filter(None, [seen.first]):
-        for path in (posixpath.normpath(f) for f in day.inputs.values() if f not in written):
-            files.setdefault(path, Input(path, posixpath.dirname(path)))
-        written.update(day.outputs)
+    uses = uses_of(seen.days or list(filter(None, [seen.first])))
+    made = {use.file for use in uses.files if use.maker}
+    optional = made | {use.file for use in uses.tables if not use.day.unknown_inputs}
+    paths = {posixpath.normpath(use.file): use.file for use in (*uses.tables, *uses.files)}
+    files = [Input(path, posixpath.dirname(path), file in optional) for path, file in paths.items()]
     notes = [f"reading {script} does not show all its inputs: {seen.doubt}"] * bool(seen.doubt)
+    notes += [unknown_inputs(uses)] * bool(uses.unknown)
+    notes += [f"the script may put {counted(len(made), 'input')} in place itself"] * bool(made)
 
     benchmark = load_benchmarks().get(job.table(CmaqTable).benchmark or "")
     if benchmark is None:
-        return Needs(list(files.values()), notes=notes)
+        return Needs(files, notes=notes)
     if not (named := seen.first and seen.first.file("INPDIR")):
         raise InputError(
             f"reading {script} does not show INPDIR, where the inputs of {benchmark.name} belong",
             "Set it with setenv, to a path that no command computes.",
         )
     folder = posixpath.normpath(named)
-    store = Store(benchmark.source, folder)
-    return Needs(list(files.values()), [store], {folder: benchmark.only}, notes)
+    return Needs(files, [Store(benchmark.source, folder)], {folder: benchmark.only}, notes)

@@ -2,55 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
+from aircask._errors import InputError
+from aircask._models.cmaq import logical_names as names
+from aircask._models.cmaq.csh.made import Maker
 from aircask._models.cmaq.csh.values import UNKNOWN
-from aircask._models.cmaq.headers import duration, moment, shown
+from aircask._models.cmaq.griddesc import Grid, read_grid
+from aircask._models.cmaq.headers import duration, moment, read_header, shown
 from aircask._models.cmaq.mpirun_line import MpirunLine
+from aircask._models.cmaq.namelists import has_species, regions_of
 
 MAX_STREAMS = 999
-METEOROLOGY = ("MET_CRO_2D", "MET_CRO_3D", "MET_DOT_3D", "MET_BDY_3D")
-TABLES = (
-    *("GRIDDESC", "gc_matrix_nml", "ae_matrix_nml", "nr_matrix_nml", "tr_matrix_nml"),
-    *("CSQY_DATA", "OPTICS_DATA", "OMI"),
-    *("DESID_CTRL_NML", "DESID_CHEM_CTRL_NML", "MISC_CTRL_NML", "EMISSCTRL_NML"),
-)
-ALWAYS_READ = (
-    *TABLES,
-    *METEOROLOGY,
-    *("GRID_CRO_2D", "GRID_DOT_2D", "INIT_CONC_1", "BNDY_CONC_1", "STATE_MASKS"),
-)
-# Scripts name the inputs of options that are off, and those files need not exist.
-READ_IF = {
-    "CTM_OCEAN_CHEM": ("OCEAN_1",),
-    "CTM_BIOGEMIS": ("GSPRO", "B3GRD"),
-    "CTM_BIOGEMIS_BE": ("GSPRO", "BEIS_NORM_EMIS"),
-    "CTM_BIOGEMIS_MG": ("MEGAN_CTS", "MEGAN_EFS", "MEGAN_LDF"),
-    "CTM_ABFLUX": ("E2C_SOIL", "E2C_CHEM", "E2C_LU"),
-    "CTM_ISAM": ("SA_IOLIST",),
-    "CTM_DDM3D": ("SEN_INPUT",),
-}
-READ_ON_RESTART_IF = {
-    "CTM_ABFLUX": "INIT_MEDC_1",
-    "CTM_BIOGEMIS_BE": "BEIS_SOILINP",
-    "CTM_BIOGEMIS_MG": "MEGAN_SOILINP",
-}
-OUTPUTS = (
-    *("S_CGRID", "CTM_CONC_1", "A_CONC_1", "MEDIA_CONC", "FLOOR_FILE", "CTM_BUDGET"),
-    *("CTM_DRY_DEP_1", "CTM_WET_DEP_1", "CTM_WET_DEP_2", "CTM_DEPV_DIAG", "CTM_VEXT_1"),
-    *("CTM_DRY_DEP_MOS", "CTM_DRY_DEP_FST", "CTM_DEPV_MOS", "CTM_DEPV_FST"),
-    *("SOILOUT", "BEIS_SOILOUT", "MEGAN_SOILOUT", "BDSNPOUT", "B3GTS_S"),
-    *("CTM_ELMO_1", "CTM_AELMO_1", "CTM_PMDIAG_1", "CTM_APMDIAG_1"),
-    *("CTM_SSEMIS_1", "CTM_DUST_EMIS_1", "CTM_VDIFF_DIAG", "CTM_VSED_DIAG"),
-    *("CTM_LTNGDIAG_1", "CTM_LTNGDIAG_2"),
-    *(f"CTM_{kind}_{number}" for kind in ("RJ", "IPR", "IRR") for number in (1, 2, 3)),
-    *("SA_ACONC_1", "SA_CONC_1", "SA_DD_1", "SA_WD_1", "SA_CGRID_1"),
-    *("CTM_SENS_1", "A_SENS_1", "CTM_SWETDEP_1", "CTM_SDRYDEP_1"),
-)
+# With any other value, a switch keeps its default.
+SPELLINGS = dict.fromkeys(("Y", "T", "YES", "TRUE", ".TRUE."), True)
+SPELLINGS |= dict.fromkeys(("N", "F", "NO", "FALSE", ".FALSE."), False)
 
 
 @dataclass(frozen=True)
@@ -64,16 +35,25 @@ class Day:
     cwd: str
     line: MpirunLine
     removes: tuple[str, ...] = ()  # by the script, on its way to this launch
+    tables: tuple[str, ...] = ()  # that the script itself reads on that way
+    maker_of: Callable[[str], Maker | None] = lambda file: None  # what puts it in place before
 
     def value(self, name: str) -> str:
         value = self.environment.get(name, "")
         return "" if UNKNOWN in value else value.strip()
 
-    def is_on(self, name: str) -> bool:
-        return self.value(name).lstrip(".")[:1].upper() in ("Y", "T")
+    def is_unknown(self, name: str) -> bool:
+        return UNKNOWN in self.environment.get(name, "")
 
-    def is_off(self, name: str) -> bool:
-        return self.value(name).lstrip(".")[:1].upper() in ("N", "F")
+    def is_on(self, name: str) -> bool:
+        return SPELLINGS.get(self.value(name).upper(), name in names.ON_BY_DEFAULT)
+
+    def meets(self, condition: str) -> bool | None:
+        """None if that depends on an unknown switch."""
+        wanted = {word.lstrip("!"): word[0] != "!" for word in condition.split()}
+        if any(self.is_on(s) != on for s, on in wanted.items() if not self.is_unknown(s)):
+            return False
+        return None if any(map(self.is_unknown, wanted)) else True
 
     def count(self, name: str) -> int | None:
         value = self.value(name)
@@ -81,6 +61,8 @@ class Day:
 
     def file(self, name: str) -> str | None:
         value = self.value(name).removesuffix(" -v").removeprefix("MPI:").strip()
+        if value.startswith(("LIST:", "BIN:")):  # the I/O API's sets of files, and its own format
+            return None
         if value and value[0] != "/":
             return None if UNKNOWN in self.cwd else f"{self.cwd}/{value}"
         return value or None
@@ -101,34 +83,117 @@ class Day:
             return self.value("CTM_APPL") or "a launch without CTM_STDATE"
         return shown(self.span[0]).removesuffix(" 00:00")
 
+    @property
+    def is_of_5_3(self) -> bool:
+        return "EMISSCTRL_NML" in self.environment and "DESID_CTRL_NML" not in self.environment
+
+    def grid(self) -> Grid | None:
+        file, name = self.file("GRIDDESC"), self.value("GRID_NAME")
+        return read_grid(Path(file), name) if file and name and Path(file).is_file() else None
+
+    @cached_property
+    def regions(self) -> dict[str, list[str]]:
+        file = self.file("EMISSCTRL_NML" if self.is_of_5_3 else "DESID_CTRL_NML")
+        maker = self.maker_of(file) if file else None
+        return regions_of(file) if file and not (maker and maker.is_sure) else {}
+
+    @cached_property
+    def reasons(self) -> dict[str, str | None]:
+        """The variable of each input, with what asks for it. None if that is unknown."""
+        reasons: dict[str, str | None] = {}
+        for name, reason in self._reasons():
+            if reasons.get(name) is None and not self._can_do_without(name):
+                reasons[name] = reason
+        return reasons
+
+    def _reasons(self) -> Iterator[tuple[str, str | None]]:
+        read_if = names.READ_IN_5_3_IF if self.is_of_5_3 else names.READ_FROM_5_4_IF
+        for condition, group in read_if.items():
+            if (met := self.meets(condition)) is not False:
+                yield from ((name, condition.partition(" ")[0] if met else None) for name in group)
+        for counter, kinds in names.STREAMS.items():
+            if self.is_unknown(counter):
+                yield counter, None
+            for stream in range(1, min(self.count(counter) or 0, MAX_STREAMS) + 1):
+                yield from ((f"{kind}_{stream:03}", counter) for kind in kinds)
+        for stream in range(1, min(self.count("N_EMIS_TR") or 0, MAX_STREAMS) + 1):
+            spellings = f"TR_EMIS_{stream:02}", f"TR_EMIS_{stream:03}"
+            yield from ((name, "N_EMIS_TR") for name in spellings if name in self.environment)
+        yield from ((name, "a region of the emissions' namelist") for name in self.regions)
+
+    def _can_do_without(self, name: str) -> bool:
+        match name:
+            case "LTNGNO":
+                return self.environment.get(name, "").casefold() in ("", "inline")
+            case "DUST_LU_1" | "DUST_LU_2":
+                return self.value("CTM_WBDUST_BELD") != "BELD3"
+            case "STAGECTRL_NML":
+                return "_stage" not in "".join(self.line.command[:1]).lower()
+            case "INIT_MEDC_1":  # without it the soil's ammonia starts anew, and mercury stops
+                species = self.file("gc_matrix_nml") if self.is_on("CTM_HGBIDI") else None
+                if species and has_species(species, "HG"):
+                    return False
+                is_declined = self.environment.get(name, "").strip() in ("", "notused")
+                return is_declined or self.meets("CTM_ABFLUX") is False
+            case "LUFRAC_CRO" | "MET_BDY_3D":
+                file = self.file(name)
+                return not (file and os.path.lexists(file)) and self._is_in_other_file(name)
+        return name in names.READ_ONLY_IF_SET and name not in self.environment
+
+    def _is_in_other_file(self, name: str) -> bool:
+        """Before MCIP 5 land use was in GRID_CRO_2D. A window's boundary is in MET_CRO_3D."""
+        with suppress(InputError):
+            if name == "LUFRAC_CRO" and (other := self.file("GRID_CRO_2D")):
+                return "LUFRAC_01" in read_header(Path(other)).variables
+            if name == "MET_BDY_3D" and (other := self.file("MET_CRO_3D")):
+                outer, grid = read_header(Path(other)).grid, self.grid()
+                return grid is not None and grid.is_inside(outer)
+        return False
+
     @cached_property
     def inputs(self) -> dict[str, str]:
         """The files that the model is sure to read, by their variables."""
-        return {name: file for name in self._input_names() if (file := self.file(name))}
+        sure = (name for name, reason in self.reasons.items() if reason is not None)
+        return {name: file for name in sure if (file := self.file(name) or self._namesake(name))}
 
-    def _input_names(self) -> Iterator[str]:
-        yield from ALWAYS_READ
-        for switch, names in READ_IF.items():
-            yield from names if self.is_on(switch) else ()
-        if self.is_off("NEW_START"):
-            for switch, name in READ_ON_RESTART_IF.items():
-                if self.is_on(switch) and not ("SOIL" in name and self.is_on("IGNORE_SOILINP")):
-                    yield name
-        for counter, kinds in (("N_EMIS_GR", ["GR_EMIS"]), ("N_EMIS_PT", ["STK_GRPS", "STK_EMIS"])):
-            streams = range(1, min(self.count(counter) or 0, MAX_STREAMS) + 1)
-            yield from (f"{kind}_{stream:03}" for stream in streams for kind in kinds)
+    def _namesake(self, name: str) -> str | None:
+        """The I/O API takes a logical name that is not set for the file's own."""
+        file = f"{self.cwd}/{name}"
+        return file if name not in self.environment and os.path.exists(file) else None  # noqa: PTH110
+
+    @property
+    def unknown_inputs(self) -> list[str]:
+        """Only a run shows which files these are, or whether they are read."""
+        return [
+            name
+            for name, reason in self.reasons.items()
+            if name not in self.inputs
+            and (reason is None or self.environment.get(name, "").strip())
+        ]
+
+    @property
+    def unset_inputs(self) -> list[str]:
+        named = {*self.inputs, *self.unknown_inputs}
+        return [name for name in self.reasons if name not in named]
 
     @cached_property
     def outputs(self) -> list[str]:
-        files = (self.file(name) for name in OUTPUTS if name in self.environment)
+        """All that it may write."""
+        files = (self.file(name) for name in names.OUTPUTS if name in self.environment)
         read = set(self.inputs.values())
         return [file for file in files if file and file not in read and file != os.devnull]
 
-    def has_symbolic_dates(self, name: str) -> bool:
-        """Whether an emission file may stand for another day than its own."""
+    @property
+    def restarts(self) -> dict[str, str]:
+        """The outputs that it must leave for a next day, by their variables."""
+        files = {name: self.file(name) for name, when in names.RESTARTS.items() if self.meets(when)}
+        return {name: file for name, file in files.items() if file and file != os.devnull}
+
+    def has_symbolic_dates(self, name: str) -> bool | None:
+        """Whether an emission file stands for another day than its own."""
         own = name.replace("EMIS", "EM_SYM_DATE")
-        switch = own if own in self.environment else "EMIS_SYM_DATE"
-        return switch in self.environment and not self.is_off(switch)
+        is_set = self.is_unknown(own) or self.value(own).upper() in SPELLINGS
+        return self.meets(own if is_set else "EMIS_SYM_DATE")
 
     def rank_logs(self) -> list[Path]:
         label = self.value("CTM_APPL")
@@ -139,13 +204,18 @@ def _is_log(path: Path) -> bool:
     return path.name.startswith("CTM_LOG_")
 
 
-_LABELLED = re.compile(r"CTM_(?:LOG|DIAG)_[0-9*]+\.(.+)|CCTM_DESID[0-9]*_(.+)\.nc")
+_LABELLED = re.compile(r"CTM_(?:LOG|DIAG)_[0-9*]+\.(.+)|CCTM_(?:DESID[0-9]*|EMDIAG)(_.+)\.nc")
 
 
 def labelled_files(folder: str) -> list[tuple[Path, str]]:
-    """The files that the model names by itself, each with the rest of its name."""
+    """The files that the model names by itself, each with every CTM_APPL that it could be of."""
     try:
         matches = filter(None, map(_LABELLED.fullmatch, sorted(os.listdir(folder))))  # noqa: PTH208
     except (OSError, ValueError):
         return []
-    return [(Path(folder, match[0]), match[1] or match[2]) for match in matches]
+    return [(Path(folder, match[0]), label) for match in matches for label in _labels(match)]
+
+
+def _labels(match: re.Match[str]) -> list[str]:
+    """The name of an emission stream comes first, and may hold underscores."""
+    return [match[1]] if match[1] else re.findall(r"_(?=(.+))", match[2])

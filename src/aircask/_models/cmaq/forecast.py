@@ -68,7 +68,14 @@ def _add(seen: Forecast, launch: Launch, script: Path) -> None:
     if launch.argv[0] not in LAUNCHERS:
         seen.bypass = seen.bypass or launch
     cwd = posixpath.join(launch.cwd, line.workdir or "").rstrip("/")
-    day = Day({**launch.environment, **line.variables}, cwd, line, launch.removes)
+    day = Day(
+        {**launch.environment, **line.variables},
+        cwd,
+        line,
+        launch.removes,
+        launch.tables,
+        launch.maker_of,
+    )
     seen.first = seen.first or day
     seen.days.append(day)
     if not launch.certain:

@@ -27,6 +27,17 @@ class Grid:
     y_cell: float
     columns: int
     rows: int
+    thickness: int = 1  # of the boundary, in cells
+
+    def offset_in(self, outer: "Grid") -> tuple[float, float]:
+        """The cells from the other's origin to its own, to the thousandth that CMAQ goes by."""
+        x = round(self.x_origin / self.x_cell, 3) - round(outer.x_origin / outer.x_cell, 3)
+        y = round(self.y_origin / self.y_cell, 3) - round(outer.y_origin / outer.y_cell, 3)
+        return round(x, 3), round(y, 3)
+
+    def is_inside(self, outer: "Grid") -> bool:
+        """Whether CMAQ takes it for a window, and so needs no file for the boundary's weather."""
+        return min(outer.x_cell, outer.y_cell) > 0 and min(self.offset_in(outer)) >= 1
 
     def __str__(self) -> str:
         return (
@@ -40,7 +51,7 @@ def read_grid(path: Path, name: str) -> Grid:
     try:
         projections = _section(records, PROJECTION_VALUES)
         line, items = _entry(_section(records, GRID_VALUES), name, "grid")
-        x_origin, y_origin, x_cell, y_cell, columns, rows = _numbers(line, items[1:7])
+        x_origin, y_origin, x_cell, y_cell, columns, rows, thickness = _numbers(line, items[1:])
         if not all(side.is_integer() and 1 <= side <= MAX_SIDE for side in (columns, rows)):
             raise ValueError(
                 f"line {line}: NCOLS and NROWS are {items[5]:.20} and {items[6]:.20}, "
@@ -51,7 +62,8 @@ def read_grid(path: Path, name: str) -> Grid:
         projection = _numbers(*_entry(projections, _name(items[0]), "projection"))
     except ValueError as error:
         raise InputError(f"{path}: {error}", "Correct that file, or GRID_NAME.") from None
-    return Grid(tuple(projection), x_origin, y_origin, x_cell, y_cell, int(columns), int(rows))
+    counts = int(columns), int(rows), int(thickness)
+    return Grid(tuple(projection), x_origin, y_origin, x_cell, y_cell, *counts)
 
 
 def _records(text: str) -> Iterator[Record]:

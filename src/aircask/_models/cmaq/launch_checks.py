@@ -11,7 +11,6 @@ from typing import Any
 from aircask._errors import Check, InputError
 from aircask._job.job import Job
 from aircask._models.cmaq.day import Day
-from aircask._models.cmaq.input_checks import grid_of
 from aircask._models.cmaq.layout import Layout, choose_layout, nearest_counts, read_pair
 from aircask._toml import read_text
 
@@ -28,7 +27,7 @@ def layout_of(day: Day) -> Layout | None:
 
 def size_of(day: Day) -> tuple[int, int] | None:
     with suppress(InputError):  # which the check of the headers reports
-        if grid := grid_of(day):
+        if grid := day.grid():
             return grid.columns, grid.rows
     return None
 

@@ -17,9 +17,9 @@ from aircask._job.run import Run
 from aircask._launch import signals
 from aircask._models._image_files import model_of
 from aircask._models.cmaq import evidence
-from aircask._models.cmaq.day import TABLES, Day
+from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.headers import is_netcdf
-from aircask._models.cmaq.input_checks import check_headers, check_presence
+from aircask._models.cmaq.input_checks import check_headers
 from aircask._models.cmaq.launch_checks import (
     check_build,
     check_file_system,
@@ -28,7 +28,9 @@ from aircask._models.cmaq.launch_checks import (
 )
 from aircask._models.cmaq.ledger import Entry, Ledger, flush
 from aircask._models.cmaq.leftovers import find_leftovers, set_aside
+from aircask._models.cmaq.logical_names import TABLES
 from aircask._models.cmaq.mpirun_line import read_mpirun_line
+from aircask._models.cmaq.presence import check_presence
 from aircask._models.cmaq.table import CmaqTable
 
 # Set for a task by whatever started it. A batch script has none of them.
@@ -94,7 +96,7 @@ def _run_day(run: Run, day: Day) -> int:
         *check_ranks(day, job.ranks),
         *check_build(day, model),
         *check_presence([day], "Correct the script, or fetch the file."),
-        *(check_headers(day) if job.table(CmaqTable).check_headers else ()),
+        *(check_headers([day]) if job.table(CmaqTable).check_headers else ()),
         *check_file_system(day, job),
     ]
     note(*(f"warning: {check.detail}. {check.fix}" for check in checks if check.status == "warn"))

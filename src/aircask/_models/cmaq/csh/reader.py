@@ -5,12 +5,15 @@ Where a condition cannot be known, every branch is followed, and what they set b
 
 import posixpath
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from aircask._errors import InputError
+from aircask._models.cmaq.csh.backquotes import Backquotes
+from aircask._models.cmaq.csh.made import ANYWHERE, HARMLESS, Made, Maker
 from aircask._models.cmaq.csh.syntax import (
     Statement,
     Unreadable,
@@ -18,15 +21,19 @@ from aircask._models.cmaq.csh.syntax import (
     closing,
     parse,
     read_script,
+    tokens,
 )
 from aircask._models.cmaq.csh.values import UNKNOWN, Variables
+from aircask._models.cmaq.mpirun_line import MODEL_NAME
 
 MAX_STEPS_TO_A_LAUNCH = 50_000
+MORE_STEPS_FOR_EACH_LAUNCH = 50  # a script's closing report goes through its days again
 MAX_SOURCE_DEPTH = 8
 LAUNCHERS = ("mpirun", "mpiexec")
 _STARTS_RANKS = re.compile(r"mpirun.*|mpiexec.*|orterun|[as]run|ibrun|CCTM.*\.exe|cctm")
 _PREFIXES = ("time", "exec", "nohup", "nice", "env")
 _BETWEEN_COMMANDS = ("(", ")", ";", "|", "|&", "&", "&&", "||")
+_ASSIGNMENTS = ("setenv", "set", "@", "unset", "unsetenv", "shift")
 _SETTING = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(?:(=)(.*))?")
 
 
@@ -41,6 +48,8 @@ class Launch:
     certain: bool  # False under a condition that cannot be known
     removes: tuple[str, ...]  # what `rm` was given since the launch before
     sourced: tuple[str, ...]
+    tables: tuple[str, ...]  # the files read in backquotes since the launch before
+    maker_of: Callable[[str], Maker | None]  # the command that has put a file in place by then
 
 
 # Following statements yields launches, and returns the word that cut it short, such as "break".
@@ -51,27 +60,37 @@ def launches(
     text: str, script: Path, environment: Mapping[str, str], arguments: Sequence[str] = ()
 ) -> Iterator[Launch]:
     """The script starts in its own folder. Raises Unreadable where it gets lost."""
-    variables = Variables(dict(environment) | {"PWD": str(script.parent)}, str(script.parent))
-    variables.shell |= {"0": str(script), "argv": " ".join(arguments)}
-    yield from _Reader(variables).follow(parse(text), certain=True)
+    reader = _Reader(script, environment, arguments)
+    yield from reader.follow(parse(text), certain=True)
 
 
 class _Reader:
-    def __init__(self, variables: Variables) -> None:
-        self._variables = variables
-        self._steps = self._depth = 0
+    def __init__(
+        self, script: Path, environment: Mapping[str, str], arguments: Sequence[str]
+    ) -> None:
+        folder = str(script.parent)
+        self._variables = Variables({**environment, "PWD": folder}, folder, self._output_of)
+        self._variables.shell |= {"0": (str(script),), "argv": tuple(arguments)}
+        self._made = Made()
+        self._backquotes = Backquotes(self._made)
+        self._certain = True  # of the statement at hand
+        self._steps = self._depth = self._launches = 0
         self._removes: list[str] = []
+        self._pushed: list[str] = []
         self._sourced: dict[str, None] = {}
+
+    def _output_of(self, words: Words) -> str:
+        return self._backquotes.output(words, self._variables, self._certain)
 
     def follow(self, body: list[Statement], certain: bool) -> Following:
         self._steps += len(body) + 1
-        if self._steps > MAX_STEPS_TO_A_LAUNCH:
+        if self._steps > MAX_STEPS_TO_A_LAUNCH + MORE_STEPS_FOR_EACH_LAUNCH * self._launches:
             raise Unreadable(f"it takes over {MAX_STEPS_TO_A_LAUNCH:,} steps without a launch")
         for statement in body:
-            words = statement.words
-            if words[0] in ("setenv", "set", "@", "cd", "chdir", "unset", "unsetenv"):
-                self._assign(words, certain)
-            elif words[0] != "echo" and (stop := (yield from self._other(statement, certain))):
+            self._certain = certain
+            if statement.words[0] in _ASSIGNMENTS:
+                self._assign(statement.words, certain)
+            elif stop := (yield from self._other(statement, certain)):
                 return stop
         return None
 
@@ -98,6 +117,8 @@ class _Reader:
             case "break" | "continue" | "breaksw" | "exit":
                 # Under an unknown condition these are a script's way out after an error.
                 return words[0] if certain else None
+            case "alias":
+                self._backquotes.aliases.update(words[1:2])
             case "goto":
                 if certain:
                     raise Unreadable(f"line {statement.line}: it uses goto")
@@ -134,10 +155,10 @@ class _Reader:
             if value != "0":
                 yield False
         elif header:
-            items = self._variables.arguments(header[2:-1])
-            known = certain and not re.search(rf"[*?[{{{UNKNOWN}]", "".join(items))
+            items = self._variables.matched(header[2:-1])
+            known = certain and UNKNOWN not in items
             for item in items if known else [UNKNOWN]:
-                self._variables.shell[header[0]] = item
+                self._variables.shell[header[0]] = (item,)
                 yield known
 
     def _source(self, words: Words, certain: bool) -> Following:
@@ -147,15 +168,11 @@ class _Reader:
             return None
         try:
             body = parse(read_script(Path(path)))
-        except (
-            InputError,
-            OSError,
-            Unreadable,
-        ):  # such as a module system's, which may be anywhere
-            return None
+        except (InputError, OSError, Unreadable):
+            return None  # such as a module system's, which may be anywhere
         shell = self._variables.shell
-        outer = shell.get("argv", "")
-        shell["argv"] = UNKNOWN if UNKNOWN in arguments else " ".join(arguments) or outer
+        outer = shell.get("argv", ())
+        shell["argv"] = tuple(arguments) or outer
         self._sourced[path] = None
         self._depth += 1
         yield from self.follow(body, certain)
@@ -163,89 +180,133 @@ class _Reader:
         shell["argv"] = outer
         return None
 
-    def _path(self, name: str) -> str:
-        path = posixpath.join(self._variables.shell["cwd"], name)
+    def _path(self, name: str, cwd: str | None = None) -> str:
+        path = posixpath.join(cwd or self._variables.cwd, name)
         return UNKNOWN if UNKNOWN in path else posixpath.normpath(path)
 
     def _assign(self, words: Words, certain: bool) -> None:
         variables = self._variables
-        table = variables.environment if words[0].endswith("env") else variables.shell
         if words[0] == "setenv" and len(words) > 1:
-            changes = [(variables.expand(words[1]), "".join(map(variables.expand, words[2:3])))]
-        elif words[0] == "set":
-            changes = list(self._set(list(words[1:])))
-        elif words[0] == "@":
-            changes = list(self._calculate(words[1:]))
-        elif words[0] in ("cd", "chdir"):
-            changes = [("cwd", self._path(variables.expand(words[1] if words[1:] else "~")))]
-            variables.environment["PWD"] = changes[0][1] if certain else UNKNOWN
+            name, value = variables.expand(words[1]), " ".join(variables.matched(words[2:3]))
+            is_known = certain or variables.environment.get(name) == value
+            variables.environment[name] = value if is_known else UNKNOWN
+        elif words[0] == "unsetenv":
+            for name in filter(variables.environment.__contains__, words[1:]):
+                variables.environment[name] = UNKNOWN
+                if certain:
+                    del variables.environment[name]
+        elif words[0] == "unset" and certain:
+            for name in {*words[1:]} - {"cwd"}:
+                variables.shell.pop(name, None)
         else:
-            changes = [(name, UNKNOWN) for name in words[1:] if name in table and name != "cwd"]
-            while certain and changes:
-                table.pop(changes.pop()[0], None)
-        for name, value in changes:
-            table[name] = value if certain or table.get(name) == value else UNKNOWN
+            for name, items in list(self._shell_changes(words)):
+                is_known = certain or variables.shell.get(name) == items
+                variables.shell[name] = items if is_known else (UNKNOWN,)
 
-    def _set(self, words: list[str]) -> Iterator[tuple[str, str]]:
+    def _shell_changes(self, words: Words) -> Iterator[tuple[str, Words]]:
+        shell = self._variables.shell
+        if words[0] == "set":
+            yield from self._set(list(words[1:]))
+        elif words[0] == "@":
+            yield from self._calculate(words[1:])
+        elif words[0] == "shift":
+            items = shell.get(name := "".join(words[1:2]) or "argv", (UNKNOWN,))
+            yield name, (UNKNOWN,) if UNKNOWN in items else items[1:]
+        else:
+            yield from ((name, (UNKNOWN,)) for name in words[1:] if name in shell)
+
+    def _set(self, words: list[str]) -> Iterator[tuple[str, Words]]:
         while words and (match := _SETTING.fullmatch(words.pop(0))):
             name, index, equals, first = match.groups("")
             if not equals and words[:1] == ["="]:
-                items = words[1:2]
+                given = words[1:2]
                 del words[:2]
             elif equals and not first and words[:1] == ["("]:
-                items = [words.pop(0)]
+                given = [words.pop(0)]
             else:
-                items = [first]
-            if items == ["("]:
+                given = [first]
+            if given == ["("]:
                 end = words.index(")") if ")" in words else len(words)
-                items, words = words[:end], words[end + 1 :]
-            elif "`" not in "".join(items) and len(self._variables.arguments(items)) > 1:
-                items = [UNKNOWN]  # csh takes the later words for names of variables
-            value = " ".join(map(self._variables.expand, items))
-            yield name, UNKNOWN if index or UNKNOWN in value else value
+                items, words = self._variables.matched(words[:end]), words[end + 1 :]
+            elif "`" in "".join(given):
+                items = self._variables.matched(given)
+            elif len(items := self._variables.matched(given) or ("",)) > 1:
+                items = (UNKNOWN,)  # csh takes the later words for names of variables
+            yield name, (UNKNOWN,) if index else items
 
-    def _calculate(self, words: Words) -> Iterator[tuple[str, str]]:
+    def _calculate(self, words: Words) -> Iterator[tuple[str, Words]]:
         match = re.fullmatch(r"(\w+) ?(?:([-+*/%]?)= ?(.*)|([-+])\4)", " ".join(words))
         if match:
             name, sign, expression, step = match.groups("")
-            right = ["(", *(expression.split() or ["1"]), ")"]
+            right = ["(", *(tokens(expression) or ["1"]), ")"]
             left = [f"${name}", sign or step] if sign or step else []
-            yield name, self._variables.evaluate([*left, *right])
+            yield name, (self._variables.evaluate([*left, *right]),)
 
     def _commands(self, statement: Statement, certain: bool) -> Iterator[Launch]:
-        for words in _simple_commands(statement.words):
-            if "$" not in words[0] and not _is_of_interest(posixpath.basename(words[0])):
+        variables, cwd = self._variables, self._variables.cwd
+        for words, redirections in _simple_commands(statement.words):
+            for path in variables.arguments(redirections):
+                if (path := self._path(path, cwd)) != UNKNOWN:
+                    self._made.add(path, Maker(statement.line, words[0], certain))
+            if posixpath.basename(words[0]) in HARMLESS:
                 continue
-            argv = _without_prefixes(self._variables.arguments(words))
+            argv = _without_prefixes(variables.arguments(words))
             program = posixpath.basename(argv[0]) if argv else ""
-            if program == "rm":
+            if program in ("cd", "chdir", "pushd", "popd"):
+                cwd = self._folder_after(argv, cwd)
+                if statement.words[0] != "(":
+                    variables.environment["PWD"] = cwd if certain else UNKNOWN
+                    variables.shell["cwd"] = (cwd if certain or cwd == variables.cwd else UNKNOWN,)
+            elif program == "rm":
                 self._removes += (self._path(word) for word in argv[1:] if word[:1] != "-")
+            elif program == "mkdir":
+                for word in argv[1:]:
+                    self._made.add_folder(self._path(word, cwd))
             elif _STARTS_RANKS.fullmatch(program):
-                environment, cwd = dict(self._variables.environment), self._variables.shell["cwd"]
-                files = tuple(self._removes), tuple(self._sourced)
-                yield Launch(statement.line, tuple(argv), environment, cwd, certain, *files)
-                self._steps, self._removes = 0, []
+                yield self._launch(statement.line, argv, cwd, certain)
+            elif program and program not in HARMLESS:
+                wild = [word.replace(UNKNOWN, "*") for word in (cwd, *argv)]
+                for place, is_sure in self._made.places(wild[1:], wild[0]):
+                    maker = Maker(statement.line, words[0], is_sure and certain)
+                    self._made.add(posixpath.normpath(place), maker)
+
+    def _folder_after(self, argv: list[str], cwd: str) -> str:
+        if argv[0] == "popd":
+            return self._pushed.pop() if self._pushed else UNKNOWN
+        self._pushed += [cwd] * (argv[0] == "pushd")
+        return self._path(argv[1] if argv[1:] else self._variables.expand("~"), cwd)
+
+    def _launch(self, line: int, argv: list[str], cwd: str, certain: bool) -> Launch:
+        environment, removes = dict(self._variables.environment), tuple(self._removes)
+        files = removes, tuple(self._sourced), self._backquotes.take_tables()
+        maker_of = partial(self._made.maker_of, among_first=self._made.count)
+        if not any(MODEL_NAME.search(posixpath.basename(word)) for word in argv):
+            self._made.add(ANYWHERE, Maker(line, argv[0], is_sure=False))
+        self._steps, self._removes = 0, []
+        self._launches += 1
+        return Launch(line, tuple(argv), environment, cwd, certain, *files, maker_of)
 
 
-def _is_of_interest(program: str) -> bool:
-    return program in ("rm", *_PREFIXES) or bool(_STARTS_RANKS.fullmatch(program))
-
-
-def _simple_commands(words: Words) -> Iterator[list[str]]:
+def _simple_commands(words: Words) -> Iterator[tuple[list[str], list[str]]]:
+    """Each with the files that its output goes to."""
     command: list[str] = []
-    redirected = False
-    for word in (*words, ";"):
+    outputs: list[str] = []
+    for before, word in zip(("", *words), (*words, ";"), strict=True):
         if word in _BETWEEN_COMMANDS:
-            if command:
-                yield command
-            command = []
-        elif not redirected and word[0] not in "<>":
+            if command or outputs:
+                yield command or ["echo"], outputs
+            command, outputs = [], []
+        elif before[:1] == ">":
+            outputs.append(word)
+        elif before[:1] != "<" and word[0] not in "<>":
             command.append(word)
-        redirected = word[0] in "<>"
 
 
 def _without_prefixes(argv: list[str]) -> list[str]:
-    if argv and posixpath.basename(argv[0]) in _PREFIXES:
-        names = map(posixpath.basename, argv)
-        return next((argv[i:] for i, name in enumerate(names) if _STARTS_RANKS.fullmatch(name)), [])
-    return argv
+    if not argv or posixpath.basename(argv[0]) not in _PREFIXES:
+        return argv
+    names = [posixpath.basename(word) for word in argv]
+    launchers = (i for i, name in enumerate(names) if _STARTS_RANKS.fullmatch(name))
+    others = (i for i, word in enumerate(argv) if not re.match(r"[-+]|\w+=", word))
+    first = next(launchers, 0) or next((i for i in others if names[i] not in _PREFIXES), len(argv))
+    return argv[first:]

@@ -4,11 +4,10 @@ import operator
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from aircask._models.cmaq.csh.syntax import tokens
+from aircask._models.cmaq.csh.syntax import Words, tokens
 
 # Stands for what only running would show. It makes unknown whatever it becomes part of.
 UNKNOWN = "\0"
@@ -19,6 +18,7 @@ _IN_DOUBLE_QUOTES = re.compile(rf"{_VARIABLE}|`(?P<command>[^`]*)`|(?P<odd>\$\S)
 _BARE = re.compile(
     rf"""{_IN_DOUBLE_QUOTES.pattern}|"(?P<double>[^"]*)"|'(?P<single>[^']*)'|\\(?P<escaped>.)"""
 )
+_WORD = re.compile(r"[^ \t\n]+")  # to csh, a carriage return is a letter
 _MODIFIERS: dict[str, Callable[[str], str]] = {
     "h": lambda value: value.rpartition("/")[0] if "/" in value else value,
     "t": posixpath.basename,
@@ -28,25 +28,43 @@ _MODIFIERS: dict[str, Callable[[str], str]] = {
 
 
 class Variables:
-    def __init__(self, environment: dict[str, str], cwd: str) -> None:
-        self.environment = environment
-        self.shell = {"cwd": cwd, "argv": "", "status": UNKNOWN}
+    """A shell variable is a list of words. `output_of` answers for a command in backquotes."""
 
-    def get(self, name: str) -> str | None:
-        value = self.shell.get(name)
-        return self.environment.get(name) if value is None else value
+    def __init__(
+        self, environment: dict[str, str], cwd: str, output_of: Callable[[Words], str]
+    ) -> None:
+        self.environment, self.output_of = environment, output_of
+        self.shell: dict[str, Words] = {"cwd": (cwd,), "argv": (), "status": (UNKNOWN,)}
+
+    @property
+    def cwd(self) -> str:
+        return "".join(self.shell["cwd"])
+
+    def get(self, name: str) -> Words | None:
+        if name in self.shell or name not in self.environment:
+            return self.shell.get(name)
+        return (self.environment[name],)
 
     def expand(self, word: str) -> str:
         value = "".join([part if isinstance(part, str) else part(self) for part in _parts(word)])
         return UNKNOWN if UNKNOWN in value or len(value) > MAX_LENGTH else value
 
     def arguments(self, words: Sequence[str]) -> list[str]:
-        """What a command would get: a value falls apart at its spaces unless it is quoted."""
-        arguments = []
+        """A value falls apart at its spaces unless it is quoted. Wildcards stay as they are."""
+        arguments: list[str] = []
         for word in words:
             value = self.expand(word)
-            arguments += [value] if '"' in word or "'" in word else value.split()
+            arguments += _WORD.findall(value) if _unquoted(word) == word else [value]
         return arguments
+
+    def matched(self, words: Sequence[str]) -> Words:
+        """What a command would get. Which files match a wildcard shows only in a run."""
+        for word in words:
+            bare = self.expand(_unquoted(word))
+            if re.search(r"[*?[{]" if _unquoted(word) == word else r"[*?[{\s]", bare):
+                return (UNKNOWN,)
+        arguments = tuple(self.arguments(words))
+        return (UNKNOWN,) if UNKNOWN in arguments else arguments
 
     def evaluate(self, words: Sequence[str]) -> str:
         try:
@@ -56,6 +74,12 @@ class Variables:
 
 
 Part = str | Callable[[Variables], str]
+
+
+@lru_cache(maxsize=1 << 14)
+def _unquoted(word: str) -> str:
+    quotes = ("double", "single", "escaped")
+    return _BARE.sub(lambda match: "" if match.lastgroup in quotes else match[0], word)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -71,7 +95,7 @@ def _parts(word: str, pattern: re.Pattern[str] = _BARE) -> tuple[Part, ...]:
         if match.lastgroup == "double":
             parts += _parts(match["double"], _IN_DOUBLE_QUOTES)
         elif match.lastgroup == "command":
-            parts.append(_command(match["command"]))
+            parts.append(_command(match["command"], is_quoted=pattern is not _BARE))
         elif match.lastgroup:
             parts.append(UNKNOWN if match.lastgroup == "odd" else match[match.lastgroup])
         else:
@@ -80,65 +104,50 @@ def _parts(word: str, pattern: re.Pattern[str] = _BARE) -> tuple[Part, ...]:
 
 
 def _variable(kind: str, name: str, index: str | None, modifiers: str) -> Part:
-    if name.isdecimal() and name != "0":
-        name, index = "argv", name
+    if name.isdecimal() and name != "0":  # as a range, it may lie past the last argument
+        name, index = "argv", f"{name}-{name}"
 
     def value_in(variables: Variables) -> str:
-        value = variables.get(name)
+        items = variables.get(name)
         if kind == "?":
-            return "0" if value is None else "1"
-        if value is None or value == UNKNOWN:
+            return UNKNOWN if index else "0" if items is None else "1"
+        if items is None or UNKNOWN in items:
             return UNKNOWN
         if kind == "#":
-            return str(len(value.split()))
+            return str(len(items))
         if index is not None:
-            items = {str(number): item for number, item in enumerate(value.split(), 1)}
-            value = items.get(variables.expand(index), UNKNOWN)
+            items = _chosen(items, variables.expand(index))
+        if not items:
+            return ""
+        first, *rest = items
         for modifier in modifiers[1::2]:
-            value = _MODIFIERS[modifier](value) if modifier in _MODIFIERS else UNKNOWN
-        return value
+            first = _MODIFIERS[modifier](first) if modifier in _MODIFIERS else UNKNOWN
+        return " ".join([first, *rest])
 
     return value_in
 
 
-def _command(line: str) -> Part:
-    """Backquotes. The few commands that run scripts need for their dates and folders."""
-    name, *words = tokens(line) or ("",)
-    name = posixpath.basename(name)
-    if name not in ("date", "pwd", "echo", "dirname") or {*words} & {*"|;&<>()"}:
+def _chosen(items: Words, index: str) -> Words:
+    if index == "*":
+        return items
+    if span := re.fullmatch(r"([1-9]\d{0,5})?-(\d{1,6})?", index):
+        return items[int(span[1] or 1) - 1 : int(span[2] or len(items))]
+    is_there = re.fullmatch(r"\d{1,6}", index) and 0 < int(index) <= len(items)
+    return (items[int(index) - 1] if is_there else UNKNOWN,)
+
+
+def _command(line: str, is_quoted: bool) -> Part:
+    if is_quoted and re.search(r"'[^']*\$[^']*'", line):  # csh substitutes there too, beforehand
         return UNKNOWN
+    words = tokens(line)
 
     def output(variables: Variables) -> str:
-        arguments = variables.arguments(words)
-        if name == "pwd":
-            return variables.shell["cwd"]
-        if UNKNOWN in arguments:
-            return UNKNOWN
-        if name == "date":
-            return _date(" ".join(arguments[:-1]), "".join(arguments[-1:]))
-        if name == "dirname":
-            return posixpath.dirname(" ".join(arguments).rstrip("/")) or "."
-        return UNKNOWN if re.search(r"[*?[{]|^-", text := " ".join(arguments)) else text
+        text = variables.output_of(words)
+        if not is_quoted:
+            return " ".join(_WORD.findall(text))
+        return UNKNOWN if "\n" in (text := text.rstrip("\n")) else text
 
     return output
-
-
-_DATE = re.compile(
-    r"(?:-u |--utc )?(?:-u?d ?|--date[= ])(\d{4})-?(\d\d)-?(\d\d)"
-    r"(?: ?([-+]?) ?(\d{1,5}) ?days?( ago)?)?(?: -u)?"
-)
-_DATE_FORM = re.compile(r"\+(?:%[YymdjFH]|[^%])*")
-
-
-def _date(options: str, form: str) -> str:
-    if not ((match := _DATE.fullmatch(options)) and _DATE_FORM.fullmatch(form)):
-        return UNKNOWN
-    year, month, day, sign, days, ago = match.groups("")
-    shift = int(sign + days or 0) * (-1 if ago else 1)
-    try:
-        return (datetime(int(year), int(month), int(day)) + timedelta(shift)).strftime(form[1:])
-    except (ValueError, OverflowError):
-        return UNKNOWN
 
 
 def number(value: str) -> int:
