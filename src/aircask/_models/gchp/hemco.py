@@ -136,7 +136,7 @@ class _Reader:
         if not is_read or (is_base and words[0].isdigit() and words[0] not in self.is_on):
             return False
         if len(words) < COLUMNS[section]:
-            if "${RUNDIR_" in line.text:
+            if len(words) == 1 or "${RUNDIR_" in line.text:  # HEMCO passes over a lone word
                 return True
             fault = f"{line}: it has {len(words)} of its {COLUMNS[section]} columns"
             raise InputError(fault, "Correct that line.")
