@@ -19,8 +19,10 @@ from aircask._models.cmaq.benchmarks import load_benchmarks
 from tests.integration.conftest import AIRCASK
 from tests.lab.s3 import S3Server
 from tests.standins.cmaq import Case
-from tests.standins.gchp import BLANK_NETCDF
+from tests.standins.gchp import BLANK_NETCDF, write_restart
+from tests.standins.gchp import Case as GchpCase
 from tests.unit.test_gchp_extdata import MET, YEARLY, make_rundir, touch
+from tests.unit.test_gchp_inputs import HEMCO, photolysis, switch_on
 
 LISTOS = load_benchmarks()["12LISTOS"].source
 MIB = 1 << 20
@@ -133,6 +135,57 @@ def test_a_gchp_run_gets_its_dates_its_restart_and_the_year_that_stands_in(tmp_p
     s3.put("s3://gcgrid/HEMCO/CEDS/2019/CO_2019.nc", BLANK_NETCDF)
     fetched = data(rundir, "--fetch", "--json")
     assert (fetched["fetched"], fetched["warnings"]) == (1, [])
+
+
+def test_a_damaged_file_is_fetched_again_and_set_aside(tmp_path, s3):
+    case = GchpCase(tmp_path / "run")
+    write_restart(tmp_path / "whole.nc4")
+    whole, folder = (tmp_path / "whole.nc4").read_bytes(), "GEOS_0.5x0.625/MERRA2/2019/01"
+    names = [f"{folder}/MERRA2.2019010{day}.A1.nc4" for day in (1, 2, 3)]
+    for name, here, there in zip(
+        names, (b"", whole[:-1], whole[:99]), (whole, whole, whole[:99]), strict=True
+    ):
+        (case.data / name).write_bytes(here)
+        s3.put(f"s3://gcgrid/{name}", there)
+
+    listed = data(case.folder, "--json")
+    assert (listed["damaged"], listed["missing"]) == (3, 0)
+    assert f"{case.data / names[0]} is empty" in listed["warnings"]
+    s3.spoil = lambda path, body: body[:-1] + b"?"
+    before = content(case.data)
+    data(case.folder, "--fetch", status=1)
+    assert content(case.data) == before
+
+    s3.spoil = lambda path, body: body
+    done = data(case.folder, "--fetch", status=1)  # the bucket's third is no better
+    assert f"error: {case.data / names[2]} is cut short" in done.stderr
+    assert [(case.data / name).read_bytes() for name in names] == [whole, whole, whole[:99]]
+    aside = sorted((case.data / folder).glob("*.damaged"))
+    assert [path.read_bytes() for path in aside] == [b"", whole[:-1]]
+    assert f"the damaged file is now {aside[0]}" in done.stderr
+
+
+def test_tables_go_where_the_settings_point_and_an_included_file_brings_its_fields(tmp_path, s3):
+    case, other = GchpCase(tmp_path / "run"), tmp_path / "other/ExtData"
+    switch_on(case, "LightNOx", "Volcano").edit(HEMCO, "./HcoDir", f"{other}/HEMCO")
+    case.edit(HEMCO, ")))EMISSIONS", ">>>include $ROOT/more.rc\n)))EMISSIONS")
+    photolysis(case, f"    input_dir: {other}//CHEM_INPUTS/FAST_JX/v1/")
+    more = "### BEGIN SECTION BASE EMISSIONS\n0 DROPPED f.nc V 0 C xy 1 One - 1 1\n"
+    tables = ("FJX_spec.dat", "FJX_j2j.dat", "jv_spec_mie.dat", "only-the-bucket-knows.dat")
+    there = dict.fromkeys((f"CHEM_INPUTS/FAST_JX/v1/{name}" for name in tables), b"table")
+    for name in ("LIGHTNOX/heights.dat", "VOLCANO/2019/so2.20190101.rc", "VOLCANO/so2.usual.rc"):
+        there[f"HEMCO/{name}"] = b"table"
+    there["HEMCO/more.rc"] = more.encode()
+    linked = ["HEMCO/dropped.nc", "CHEM_INPUTS/FastJ_201204/fastj.jv_atms_dat.nc"]
+    for key, held in (there | dict.fromkeys([*linked, "HEMCO/old.nc"], BLANK_NETCDF)).items():
+        s3.put(f"s3://gcgrid/{key}", held)
+
+    assert f"ROOT: in {HEMCO} is {other}/HEMCO, which does not exist" in data(case.folder).stderr
+    before = content(case.data)
+    done = data(case.folder, "--fetch")
+    assert content(other) == there
+    assert content(case.data).keys() - before.keys() == {*linked}
+    assert "so2.20190102.rc, the model would read the climatology" in done.stderr
 
 
 def test_files_come_side_by_side(case, s3):

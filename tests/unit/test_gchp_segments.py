@@ -266,6 +266,17 @@ def test_running_the_same_dates_again_deletes_nothing(case):
     assert case.output(4).exists()
 
 
+def test_the_scripts_warnings_are_among_the_segments_notes(case):
+    case.edit(SCRIPT, "NX=\n", "NX=\necho 'WARNING: thin   strips' >&2\n")
+    assert f"{SCRIPT} says: WARNING: thin strips" in prepare(case).notes
+
+
+def test_a_restart_file_that_gchp_rc_names_serves_only_the_first_segment(case):
+    case.edit("GCHP.rc", "gchp_restart.nc4", f"./Restarts/{case.restart().name}")
+    prepare(case)
+    assert Rc(case.folder / "GCHP.rc").text("GCHPchem_INTERNAL_RESTART_FILE") == "gchp_restart.nc4"
+
+
 def test_the_records_files_are_enough_to_run_again(case, tmp_path):
     def names(paths):
         return [str(path.relative_to(case.folder)) for path in paths]

@@ -91,7 +91,8 @@ def findings(found: Survey) -> Iterator[Check]:
         fix = f"{fetch} It sets the bad one aside." if can_be_fetched else "Bring a sound copy."
         for detail in damages(entries):
             yield Check("inputs", "warn" if is_optional else "fail", detail, fix)
-    groups = list(by_group(found.having("missing")).values())
+    # First those that fetching cannot mend.
+    groups = sorted(by_group(found.having("missing")).values(), key=lambda g: bool(g[0].store))
     for entries in groups[:MOST_NAMED]:
         fix = fetch if entries[0].store else "Correct the path, or bring the file there."
         yield Check("inputs", "fail", f"there is no {some(entries)}", fix)

@@ -95,9 +95,19 @@ static int step(int state, time_t now) {
     return (state * 31L + columns + now / STEP) % MODULUS;
 }
 
-static void begin_day(time_t now, int is_first, int keeps_checkpoints, int state) {
-    if (access(dated("MetDir/%Y/%m/MERRA2.%Y%m%d.A1.nc4", now), R_OK) || access("ChemDir/table", R_OK))
+/* It does not read ExtData.rc. A test with real settings names their files in inputs.txt. */
+static void open_inputs(time_t now) {
+    char path[4096];
+    FILE *list = fopen("inputs.txt", "r");
+    if (!list && (access(dated("MetDir/%Y/%m/MERRA2.%Y%m%d.A1.nc4", now), R_OK) || access("ChemDir/table", R_OK)))
         give_up("ExtDataGridCompMod.F90", "cannot find an input");
+    while (list && fscanf(list, "%4095s", path) == 1)
+        if (access(path, R_OK)) give_up("ExtDataGridCompMod.F90", path);
+    if (list) fclose(list);
+}
+
+static void begin_day(time_t now, int is_first, int keeps_checkpoints, int state) {
+    open_inputs(now);
     int is_half = has_fault(dated("fault.%Y%m%d", now), "half");
     if (rank == ranks - 1 && has_fault(dated("fault.%Y%m%d", now), "abort"))
         give_up("Chem_GridCompMod.F90", "negative mixing ratio");

@@ -49,6 +49,8 @@ def needs_of(rundir: RunDir, start: datetime, end: datetime, restart: Path | Non
         for path in map(place.of, rundir.hemco.includes)
         if not os.path.isfile(path)  # noqa: PTH113
     ]
+    elsewhere = tables.folders_elsewhere(rundir, files)
+    notes += (f"{check.detail}. {check.fix}" for check in elsewhere if check.status == "fail")
     return Needs(list(once.values()), [*_stores(rundir, place, restart, [*wanted])], wanted, notes)
 
 

@@ -219,7 +219,10 @@ def file_times(row: Row, start: datetime, end: datetime) -> Iterator[tuple[datet
     reach = min(series.span, MONTH if row.interpolated else DAY)
     ahead = max(reach, min(series.span, row.refresh or reach))
     fixed = dict(row.fixed)
-    for time in (_with(first, **fixed) - reach, _with(last, **fixed) + ahead):
+    first, last = (_with(time, **fixed) for time in (first, last))
+    # No further than the next file, for MONTH can step over a short one.
+    before = max(first - reach, series.time(series.index(first) - 1))
+    for time in (before, min(last + ahead, series.time(series.index(last) + 1))):
         if time.year == fixed.get("year", time.year):
             yield (file_of(time) if row.valid else series.time(series.index(time))), True
 

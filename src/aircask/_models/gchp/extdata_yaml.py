@@ -97,7 +97,8 @@ def _of_rule(rule: Mapping[str, Any], sections: Sections) -> list[Row]:
         return []
     collection, sample = sections["Collections"][rule["collection"]], rule.get("sample", {})
     sample = sections["Samplings"][sample] if isinstance(sample, str) else sample
-    template, optional = collection["template"], _is_false(rule.get("fail_on_missing_file"))
+    template = collection["template"]
+    optional = rule.get("fail_on_missing_file", "").casefold() in ("false", "no", "off")
     if not (span := finest_span(template)):
         return [Row(template, optional=optional)]
 
@@ -118,17 +119,13 @@ def _of_rule(rule: Mapping[str, Any], sections: Sections) -> list[Row]:
         series,
         offset=_period(sample.get("update_offset", "P"))[1],
         once=sample.get("update_frequency") == "-",
-        interpolated=not _is_false(sample.get("time_interpolation")),
+        interpolated=True,  # or not: it reads the next record all the same
         refresh=months * MONTH + rest or None,
         valid=(_time(first), _time(last)) if times and how != "none" else None,
         cycles=how == "clim",
         optional=optional,
     )
     return [row]
-
-
-def _is_false(value: object) -> bool:
-    return str(value).casefold().strip(".") in ("false", "no", "off")
 
 
 def _time(text: str) -> datetime:

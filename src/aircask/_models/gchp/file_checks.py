@@ -8,13 +8,11 @@ from pathlib import Path
 
 from aircask._errors import Check
 from aircask._image.reading import Image
-from aircask._inputs.needs import Needs
 from aircask._inputs.survey import survey
 from aircask._inputs.words import MOST_NAMED, findings
 from aircask._job.job import Job
 from aircask._models.gchp import data, tables
 from aircask._models.gchp.course import read_ledger
-from aircask._models.gchp.places import Places
 from aircask._models.gchp.preview import Preview, preview
 from aircask._models.gchp.rundir import DATA_LINKS, NEEDED_FILES, RESTART_KEY, SCRIPT, RunDir
 
@@ -94,7 +92,7 @@ class FileChecker:
     def inputs(self, start: datetime, end: datetime) -> Iterator[Check]:
         needs = data.needs_of(self.seen, start, end)
         yield from self._fields_without_a_row()
-        yield from self._folders_elsewhere(needs)
+        yield from tables.folders_elsewhere(self.seen, needs.files)
         yield from findings(survey(needs))
 
     def _fields_without_a_row(self) -> Iterator[Check]:
@@ -110,24 +108,6 @@ class FileChecker:
                 f"({rundir.hemco.fields[unmet[0]]}), which {rundir.extdata_name} does not offer",
                 "Add or uncomment each there, or switch that inventory off.",
             )
-
-    def _folders_elsewhere(self, needs: Needs) -> Iterator[Check]:
-        """A run directory that was copied from another cluster keeps that cluster's paths."""
-        rundir, place = self.seen, Places(self.job.rundir)
-        linked = {"HEMCO": place.of("HcoDir"), "CHEM_INPUTS": place.of("ChemDir")}
-        roots = (tables.hemco_root(rundir), tables.chemistry_root(rundir))
-        for folder in (*roots, *tables.chemistry_folders(rundir)):
-            path = place.of(folder.name)
-            if os.path.isdir(path) or any(map(Path(path).is_relative_to, linked.values())):  # noqa: PTH112
-                continue
-            here = linked["HEMCO" if folder.key == "ROOT" else "CHEM_INPUTS"]
-            inside = path.partition("/CHEM_INPUTS/")[2]
-            detail = f"{folder.key}: in {folder.file} is {folder.name}, which does not exist"
-            fix = f"Set it to {Path(here, inside)}{'' if folder.key == 'ROOT' else '/'}"
-            if any(file.path.startswith(f"{path}/") for file in needs.files):
-                yield Check("inputs", "fail", detail, f"{fix}, then run `aircask data --fetch`.")
-            else:
-                yield Check("inputs", "warn", f"{detail}; this run reads nothing there", f"{fix}.")
 
 
 def _is_from_windows(path: Path) -> bool:

@@ -1,10 +1,13 @@
 """The files that GEOS-Chem, HEMCO and the diagnostics open themselves, without ExtData."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
+from pathlib import Path
 
+from aircask._errors import Check
 from aircask._inputs.needs import Input, NamesIn
 from aircask._models.gchp.dates import DAY
 from aircask._models.gchp.places import Places
@@ -134,3 +137,22 @@ def settings_files(rundir: RunDir) -> Iterator[tuple[str, str]]:
         yield f"DiagnFile in {rundir.hemco_name}", rundir.hemco.expanded(name)
     if name := rundir.setting("species_database_file"):
         yield f"species_database_file in {CHEMISTRY}", name
+
+
+def folders_elsewhere(rundir: RunDir, files: Sequence[Input]) -> Iterator[Check]:
+    """A run directory that was copied from another cluster keeps that cluster's paths."""
+    place = Places(rundir.path)
+    hemco, chemistry = place.of("HcoDir"), place.of("ChemDir")
+    for folder in (hemco_root(rundir), chemistry_root(rundir), *chemistry_folders(rundir)):
+        path = place.of(folder.name)
+        if os.path.isdir(path) or any(map(Path(path).is_relative_to, (hemco, chemistry))):  # noqa: PTH112
+            continue
+        inside = path.partition("/CHEM_INPUTS/")[2]
+        here = hemco if folder.key == "ROOT" else f"{Path(chemistry, inside)}/"
+        detail = f"{folder.key}: in {folder.file} is {folder.name}, which does not exist"
+        if any(file.path.startswith(f"{path}/") for file in files):
+            fix = f"Set it to {here}, or let `aircask data --fetch` make that folder."
+            yield Check("inputs", "fail", detail, fix)
+        else:
+            detail += ", though this run reads nothing there"
+            yield Check("inputs", "warn", detail, f"Set it to {here}.")

@@ -1,0 +1,71 @@
+"""What a GCHP run reads, with a real container, S3 server and Slurm. The model is a stand-in."""
+
+import json
+import shutil
+
+from aircask._models.gchp.preview import preview
+from tests.integration.jobs import LabJob
+from tests.integration.test_data import content, data, s3, server  # noqa: F401
+from tests.integration.test_gchp import SIX_RANKS, open_to_all
+from tests.standins.gchp import BLANK_NETCDF, SCRIPT, Case, make_image, state_after, state_in
+from tests.unit.test_gchp_corpus import EXPECTED, ROOT, START, adopt, needed
+from tests.unit.test_gchp_extdata import touch
+
+# ruff: noqa: F811  (the fixtures)
+
+
+def test_the_script_changes_only_the_copy_whatever_path_it_takes(image, tmp_path):
+    case = Case(tmp_path / "run,1:a", image=str(image)).edit(SCRIPT, "2G=false", "2G=true")
+    (tmp_path / "common.sh").write_text("echo from the folder above\n")
+    (case.folder / "HEMCO_Config.rc").rename(tmp_path / "shared.rc")
+    (case.folder / "HEMCO_Config.rc").symlink_to("../shared.rc")
+    (case.folder / "OutputDir/result").write_text("a result\n")
+    lines = [
+        ". ../common.sh; cat OutputDir/result",
+        f"echo '# added' >>'{case.folder}/ExtData.rc'; echo '# added' >>HEMCO_Config.rc",
+        "rm -f OutputDir/result ../common.sh HcoDir/source.nc job.toml 2>/dev/null",
+    ]
+    case.edit(SCRIPT, "NX=\n", "\n".join(["NX=", *lines, ""]))
+    before = content(tmp_path)
+
+    seen = preview(case.job)
+    assert seen.notes == [f"{SCRIPT} says: from the folder above", f"{SCRIPT} says: a result"]
+    assert seen.rundir.reads_yaml_inputs
+    for name in ("ExtData.rc", "HEMCO_Config.rc"):
+        assert seen.rundir.text(name).endswith("# added\n")
+    assert content(tmp_path) == before
+
+
+def test_real_fullchem_settings_from_check_to_report(corpus, lab, image, s3, tmp_path):
+    job, hemco = LabJob(lab, make_image(image, tmp_path)), lab.workdir()
+    case = Case(job.folder, lab.workdir(), image=str(job.image), **SIX_RANKS)
+    adopt(case, corpus / "gchp-rundirs/fullchem").edit(SCRIPT, "NX=\n", "NX=\necho WARNING: hot\n")
+    shutil.rmtree(case.data / "HEMCO")
+    open_to_all(job.folder, case.data)
+    checked = job.aircask("check", "job.toml")
+    assert checked.returncode == 1
+    assert f"ROOT: in HEMCO_Config.rc is {ROOT}, which does not exist" in checked.stdout
+
+    # As its user would: this cluster's ROOT, and the files that only they have.
+    own = ["track_file.nc", "sat_track_file.nc", "GCHP_LETKF_scale_factor.nc4"]
+    touch(job.folder, *own)
+    case.edit("HEMCO_Config.rc", ROOT, str(hemco))
+    case.edit("ExtData.rc", "/scratch/one/LETKF/letkf_run/pleiades/latlon/run/1/", "./")
+    names = [name for name in needed(case) if name not in own]
+    folders = {"HcoDir": "HEMCO", f"../{hemco.name}": "HEMCO", "ChemDir": "CHEM_INPUTS"}
+    folders["MetDir"] = "GEOS_0.5x0.625/MERRA2"
+    for name in names:
+        (key,) = (name.replace(k, v) for k, v in folders.items() if name.startswith(k))
+        s3.put(f"s3://gcgrid/{key}", BLANK_NETCDF)
+    count, _, tables = EXPECTED["fullchem"]
+    fetched = data(job.folder, "--fetch", "--json")
+    assert (fetched["fetched"], fetched["missing"]) == (count + len(tables) - len(own), 0)
+
+    (job.folder / "inputs.txt").write_text("\n".join(names + own))
+    open_to_all(job.folder, case.data, hemco)
+    assert job.submit().wait() == "COMPLETED", job.log
+    assert f"{SCRIPT} says: WARNING: hot" in job.log
+    last = job.folder / "Restarts/GEOSChem.Restart.20190702_0000z.c24.nc4"
+    assert state_in(last) == state_after(1, start=START)
+    (run,) = json.loads(job.aircask("report", "aircask-run.json", "--json").stdout)["runs"]
+    assert (run["status"], run["simulated_days"]) == ("completed", 1)
