@@ -15,14 +15,18 @@ $(INSTALLED): pyproject.toml requirements.lock
 apptainer: $(INSTALLED)
 	@$(AIRCASK) install-apptainer >/dev/null
 
-demo: apptainer ## build a small image, and run two MPI programs in it
+demo: apptainer ## build a small image, and run our two MPI programs and ECMWF's ecTrans in it
 	@command -v buildah >/dev/null || command -v podman >/dev/null || \
 	    docker info >/dev/null 2>&1 || sh .ci/need-packages buildah uidmap
 	@sh .ci/need-packages --if-root mmdebstrap
 	@mkdir -p build/demo
-	$(AIRCASK) build mpi --stack debian -o build/mpi.sif
+	$(AIRCASK) build mpi --stack debian --add ectrans-utils -o build/mpi.sif
 	cd build/demo && ../../$(AIRCASK) run ../mpi.sif $(RANKS) -- aircask-probe
 	cd build/demo && ../../$(AIRCASK) run ../mpi.sif $(RANKS) -- aircask-smoke
+	cd build/demo && ../../$(AIRCASK) run ../mpi.sif $(RANKS) -- ectrans-benchmark-cpu-dp \
+	    --truncation 47 --nlev 10 --niter 3 --norms --check 100 >ectrans.log \
+	    || { cat ectrans.log; exit 1; }
+	@grep 'max error' build/demo/ectrans.log
 
 test: apptainer ## everything that needs no emulator, with real containers and a Slurm cluster
 	@sh .ci/need-packages --if-root $$(cat tests/packages.txt tests/lab/packages.txt)

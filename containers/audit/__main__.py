@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import checks, model
+from . import added, checks, model
 from .elf import Elf, Linkage, link, read_elves, regular_files
 from .manifest import EFA_PACKAGES, describe, is_open_mpi
 
 # Debian's own files are checked too, but for these: glibc's character sets, and Perl's modules.
 UNRELATED = {"gconv", "perl-base"}
+PROBE = Path("/opt/aircask/bin/aircask-probe")
 
 
 def examine(roots: Iterable[Path]) -> tuple[list[Path], list[Elf], dict[Path, Linkage]]:
@@ -60,7 +61,12 @@ def main() -> None:
     request = json.loads((here / "request.json").read_text())
     files, elves, linkages = examine(Path(top) for top in ("/etc", "/opt", "/usr", "/var"))
     stop_on([*faults(files, elves, linkages), *checks.commands(request["commands"])])
+    stop_on(checks.other_mpis(elves, linkages, linkages[PROBE].found["libmpi.so.40"]))
     manifest = describe(here, elves, linkages)
+    manifest["added"] = added.describe(here, manifest["stack"])
+    for one in manifest["added"]:
+        stop_on(checks.commands(one["programs"]))
+        print(f"audit: {one['package']} puts on the PATH: {' '.join(one['programs']) or 'nothing'}")
     stop_on(checks.providers(manifest["libfabric"]["providers"], EFA_PACKAGES.exists()))
     if wanted := request.get("model"):
         manifest["model"] = examine_model(wanted, json.loads((here / "packages.json").read_text()))

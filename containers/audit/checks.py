@@ -25,6 +25,18 @@ def unresolved(linkages: Mapping[Path, Linkage]) -> Iterator[str]:
             yield f"{path} does not load: {fault}"
 
 
+def other_mpis(elves: Iterable[Elf], linkages: Mapping[Path, Linkage], own: Path) -> Iterator[str]:
+    """Under the image's launchers, each rank of another MPI would think itself alone."""
+    for path in (elf.path for elf in elves if elf.is_mpi and elf.path != own.resolve()):
+        users = sorted(
+            user.name
+            for user, linkage in linkages.items()
+            if path in map(Path.resolve, linkage.found.values())
+        )
+        loaded = f", loaded by {', '.join(users[:3])}" if users else ""
+        yield f"{path} is a second MPI{loaded}: add only packages that use the image's Open MPI"
+
+
 def rpaths(elves: Iterable[Elf]) -> Iterator[str]:
     for elf in elves:
         if elf.rpath is not None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerDefSection, GNUVerNeedSection
+from elftools.elf.sections import Section, SymbolTableSection
 
 VER_FLG_BASE = 1  # marks the entry that names the library itself
 
@@ -24,6 +25,7 @@ class Elf:
     needs: dict[str, list[str]]
     defines: list[str]
     rpath: str | None
+    is_mpi: bool
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,17 @@ def regular_files(roots: Iterable[Path]) -> Iterator[Path]:
                     yield path
 
 
+def _implements_mpi(sections: list[Section]) -> bool:
+    """A profiler defines MPI_Init too, but only an MPI defines PMPI_Init."""
+    return any(
+        symbol["st_shndx"] != "SHN_UNDEF"
+        for table in sections
+        if isinstance(table, SymbolTableSection) and table["sh_type"] == "SHT_DYNSYM"
+        if b"PMPI_Init\0" in table.stringtable.data()  # far quicker than reading the symbols
+        for symbol in table.get_symbol_by_name("PMPI_Init") or ()
+    )
+
+
 def read_elf(path: Path) -> Elf | None:
     with path.open("rb") as file:
         if file.read(4) != b"\x7fELF":
@@ -67,12 +80,14 @@ def read_elf(path: Path) -> Elf | None:
                 for definition, names in section.iter_versions():
                     if not definition["vd_flags"] & VER_FLG_BASE:
                         defines.append(next(names).name)
+        is_mpi = _implements_mpi(sections)
     return Elf(
         path=path,
         soname=next((tag["soname"] for tag in tags if "soname" in tag), None),
         needs=needs,
         defines=sorted(defines, key=version_key),
         rpath=next((tag["rpath"] for tag in tags if "rpath" in tag), None),
+        is_mpi=is_mpi,
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -93,6 +94,45 @@ def test_a_failed_audit_fails_the_build_and_keeps_the_earlier_image(image, tmp_p
     assert output.read_bytes() == image.read_bytes()
 
 
+def build_with(aircask, folder, *packages):
+    options = ["--stack=debian", "--base=bootstrap", *(f"--add={name}" for name in packages)]
+    return aircask("build", "mpi", *options, "--json", cwd=folder, timeout=1200)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+def test_added_debian_packages_run_and_are_recorded(aircask, tmp_path):
+    built = build_with(aircask, tmp_path, "netpipe-openmpi", "bc")
+    assert built.returncode == 0, built.stderr
+    assert re.search(r":debian-\w+-[0-9a-f]{8}$", json.loads(built.stdout)["oci_image"])
+    bc, netpipe = json.loads(aircask("inspect", "mpi.sif", "--json", cwd=tmp_path).stdout)["added"]
+    assert bc == {"request": "bc", "package": "bc", "programs": ["bc"]}
+    assert "NPopenmpi" in netpipe["programs"]
+    sbom = json.loads(aircask("sbom", "mpi.sif", cwd=tmp_path).stdout)
+    assert {"bc", "netpipe-openmpi"} <= {package["name"] for package in sbom["packages"]}
+    command = ["NPopenmpi", "-u", "8", "-n", "5", "-o", "times"]
+    ran = aircask("run", "mpi.sif", "-n2", "--oversubscribe", "--", *command, cwd=tmp_path)
+    assert ran.returncode == 0, ran.stderr
+    assert (tmp_path / "times").read_text().split()[0] == "1"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+@pytest.mark.parametrize(
+    ("package", "status", "message"),
+    [
+        ("ectrans", 2, "--add 'ectrans': Debian 13 has no such package. It has: ectrans-utils"),
+        ("openmpi-bin-", 2, "no such package"),  # to apt, a removal
+        ("hpc.", 2, "no such package"),  # to apt, a pattern
+        ("netpipe-mpich2", 1, "is a second MPI, loaded by NPmpich2"),
+    ],
+)
+def test_a_debian_package_that_cannot_be_added(aircask, tmp_path, package, status, message):
+    built = build_with(aircask, tmp_path, package)
+    assert (built.returncode, message in built.stderr) == (status, True), built.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
 @pytest.fixture
 def address(tmp_path, monkeypatch):
     """A loopback port that nobody listens on, standing where the public registry stood."""
@@ -153,14 +193,33 @@ def test_without_a_registry_the_base_is_bootstrapped(image, address, tmp_path):
     assert "connection refused" in said
 
 
+def solved(aircask, folder, *options):
+    if not (os.environ.get("AIRCASK_SPACK") and os.environ.get("AIRCASK_SPACK_PACKAGES")):
+        pytest.skip("AIRCASK_SPACK and AIRCASK_SPACK_PACKAGES do not name clones of Spack")
+    options = ("--base=bootstrap", "--lock-only", *options)
+    done = aircask("build", "mpi", *options, cwd=folder, timeout=1200)
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "spack.lock").read_text())
+
+
+def locked_roots():
+    return json.loads((shipped("recipes") / "mpi/spack.lock").read_text())["roots"]
+
+
 @pytest.mark.spack
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_the_lock_is_what_the_recipes_solve_to(aircask, tmp_path):
-    if not (os.environ.get("AIRCASK_SPACK") and os.environ.get("AIRCASK_SPACK_PACKAGES")):
-        pytest.skip("AIRCASK_SPACK and AIRCASK_SPACK_PACKAGES do not name clones of Spack")
-    done = aircask("build", "mpi", "--base=bootstrap", "--lock-only", cwd=tmp_path, timeout=1200)
-    assert done.returncode == 0, done.stderr
-    locks = (tmp_path / "spack.lock", shipped("recipes") / "mpi/spack.lock")
-    fresh, committed = (json.loads(lock.read_text())["roots"] for lock in locks)
-    assert fresh == committed
+    assert solved(aircask, tmp_path)["roots"] == locked_roots()
+
+
+@pytest.mark.spack
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_wrf_solves_onto_the_very_packages_of_the_plain_image(aircask, tmp_path):
+    lock = solved(aircask, tmp_path, "--add", "wrf build_type=dm+sm")
+    *stack, root = lock["roots"]
+    assert stack == locked_roots()  # so the build cache serves them
+    wrf = lock["concrete_specs"][root["hash"]]
+    assert (wrf["name"], wrf["parameters"]["build_type"]) == ("wrf", "dm+sm")
+    assert {one["hash"] for one in stack} <= {one["hash"] for one in wrf["dependencies"]}

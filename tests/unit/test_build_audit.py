@@ -129,3 +129,22 @@ def test_the_manifest_has_what_plugins_need_and_libraries_define(audit, tmp_path
     library = manifest.libraries(elves, linkages)["libfabric.so.1"]
     assert library["path"] == f"{root}/lib/libfabric.so.1"
     assert library["defines"] == [f"FABRIC_1.{minor}" for minor in range(9)]
+
+
+def test_a_second_mpi_is_named_with_its_user_but_a_profiler_is_none(audit, tmp_path):
+    mpi = "void PMPI_Init(void) {} void MPI_Init(void) {}"
+    own = compile_library(tmp_path / "libmpi.so.40", mpi)
+    rpath = f"-Wl,-rpath,{tmp_path}"
+    profiler = "void PMPI_Init(void); void MPI_Init(void) { PMPI_Init(); }"
+    compile_library(tmp_path / "libipm.so", profiler, own, rpath)
+
+    def found():
+        return list(audit.checks.other_mpis(*audit.examine([tmp_path])[1:], own))
+
+    assert found() == []
+    # Known by what it defines, whatever its name.
+    other = compile_library(tmp_path / "private/libcomm.so.12", mpi)
+    code = "void MPI_Init(void); void f(void) { MPI_Init(); }"
+    compile_library(tmp_path / "libmodel.so", code, other, f"{rpath}/private")
+    (fault,) = found()
+    assert fault.startswith(f"{other} is a second MPI, loaded by libmodel.so")

@@ -60,6 +60,13 @@ def site(tmp_path, name, text):
         ("mpi --stack debian --spack-config bin", "no effect on the debian stack"),
         ("mpi --stack debian --lock-only", "the debian stack has no lock"),
         ("mpi --efa-installer --lock-only", "the EFA installer is no part of a lock"),
+        ("gchp --add nco", "could change the libraries of the model"),
+        ("mpi --add=", "--add '' is not a Spack spec"),
+        ("mpi --add=--force", "is not a Spack spec"),
+        ("mpi --add wrf\N{EN DASH}chem", "is not a Spack spec"),
+        ("mpi --stack debian --add wrf@4", "is not the name of a Debian package"),
+        ("mpi --stack debian --add hpcc;id", "is not the name of a Debian package"),
+        ("mpi --stack debian --add=-oAPT::x=y", "is not the name of a Debian package"),
         ("mpi --base=-x", "is neither auto, bootstrap nor an image's reference"),
         ("mpi -o nowhere/mpi.sif", "there is no folder"),
         ("mpi -o bin", "is not a file"),
@@ -137,9 +144,9 @@ def test_the_lock_holds_unless_a_site_changes_the_solve(tmp_path, name, text, re
     assert found == (reason and f"{folder} {reason}")
 
 
-def spack_context(tmp_path, target=None, configs=(), cache=None):
+def spack_context(tmp_path, target=None, configs=(), cache=None, added=()):
     context = tmp_path / "context"
-    request = make_request("mpi", "spack", target, configs)
+    request = make_request("mpi", "spack", target, configs, added=added)
     lay_out(context, request, {})
     lay_out_spack(context, request, cache or BuildCache(tmp_path), {})
     settle_modes(context)
@@ -156,6 +163,33 @@ def test_another_target_is_solved_for(tmp_path):
     assert not (stack / "recipes/mpi/spack.lock").exists()
     settings = yaml.safe_load((stack / "aircask/packages.yaml").read_text())
     assert settings["packages"]["all"]["target"] == ["x86_64_v2"]
+
+
+def test_added_specs_are_solved_for_and_stay_text(tmp_path):
+    odd = """wrf fflags='-g $(id) "x" \\n'"""
+    context = spack_context(tmp_path, added=[odd, " nco\r\n", "nco"])
+    assert not (context / "stack/recipes/mpi/spack.lock").exists()
+    for file in ("stack/added", "request/added.txt"):
+        assert (context / file).read_text() == f"nco\n{odd}\n"
+
+
+@given(
+    st.sampled_from(["spack", "debian"]),
+    st.lists(st.text() | st.text("ab1+-. \n\r\x85\u2028"), max_size=3),
+)
+def test_each_addition_is_one_line_and_no_option_or_is_refused(stack, texts):
+    try:
+        added = make_request("mpi", stack, None, (), added=texts).added
+    except InputError:
+        return
+    assert set("\n".join(added).splitlines()) == {text.strip() for text in texts}
+    assert not any(text.startswith("-") for text in added)
+
+
+def test_what_a_build_calls_bad_input_is_all_that_is_shown(tmp_path):
+    script = "echo noise; echo 'bad input: no such package'; echo 'Error: in step 9'; exit 1"
+    with pytest.raises(InputError, match=r"^no such package$"):
+        Progress(tmp_path / "log", print).run("building", ["/bin/sh", "-c", script])
 
 
 def test_the_lab_profile_is_not_for_publication(tmp_path):

@@ -32,7 +32,7 @@ STEPS = {
     RUN + "/tmp/build/apt-install": "the runtime stage",
     RUN + "/audit/run": "the audit",
     r"^\d+ upgraded, (\d+) newly installed": r"  installing \1 Debian packages",
-    r"^(?:spack|audit): (.*)": r"  \1",
+    r"^(?:spack|apt|audit): (.*)": r"  \1",
     r"^EFA installer.*": r"\g<0>",
     r"^\[ \] \S+ (\S+) staging": r"  compiling \1",
     r"^\[\+\] \S+ (\S+) \S+ (\(.*\))": r"  installed \1 \2",
@@ -131,7 +131,7 @@ def _workshop(request: Request, means: Means) -> Iterator[_Workshop]:
     engine = find_engine(means.engine)
     version = f"{request.stack}-{request.target}"
     changed = request.model if request.model and not request.model.is_stock else None
-    if choices := (*request.configs, *filter(None, (request.openmpi, changed))):
+    if choices := (*request.configs, *request.added, *filter(None, (request.openmpi, changed))):
         version += f"-{hashlib.sha256(repr(choices).encode()).hexdigest()[:8]}"
     if request.efa_installer:
         version += "-efa"

@@ -86,6 +86,7 @@ def lay_out(
     shutil.copyfile(containers / request.stack / "install", context / "stack/install")
     packages = sorted({name for needs in request.needs for name in needs.apt_build})
     (context / "request/apt.txt").write_text("\n".join(packages) + "\n")
+    (context / "request/added.txt").write_text("".join(f"{text}\n" for text in request.added))
     document = _request_document(request, build)
     if request.model:
         document["model"] = _model_document(request.model, changes)

@@ -12,8 +12,11 @@ from aircask._toml import read_toml
 FILE_NAME = "image.toml"
 FORMAT = 1
 
-DebianPackage = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.+-]+$")]
-Spec = Annotated[str, Field(pattern=r"^\w[ -~]*$")]
+DEBIAN_PACKAGE = r"^[a-z0-9][a-z0-9.+-]+$"
+SPEC = r"^\w[ -~]*$"
+
+DebianPackage = Annotated[str, Field(pattern=DEBIAN_PACKAGE)]
+Spec = Annotated[str, Field(pattern=SPEC)]
 Command = Annotated[str, Field(pattern=r"^[\w.+-]+$")]
 
 

@@ -1,6 +1,7 @@
 """What to build, checked before anything slow starts."""
 
 import platform
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ import archspec.cpu
 
 from aircask._builder.model import ModelChoice, choose_model
 from aircask._builder.recipe import (
+    DEBIAN_PACKAGE,
     FILE_NAME,
+    SPEC,
     Recipe,
     StackNeeds,
     image_names,
@@ -35,6 +38,7 @@ class Request:
     openmpi: str | None = None  # another series than the lock's
     model: ModelChoice | None = None
     efa_installer: bool = False
+    added: tuple[str, ...] = ()  # Spack specs or Debian packages, as the stack is
 
     @property
     def needs(self) -> list[StackNeeds]:
@@ -80,6 +84,23 @@ def _checked_target(target: str | None, stack: str) -> str:
     return target
 
 
+def _checked_additions(texts: Sequence[str], stack: str) -> tuple[str, ...]:
+    """Sorted, since their order makes no other image. The build finds out whether they exist."""
+    added = sorted({text.strip() for text in texts})
+    for text in added:
+        if stack == "debian" and not re.fullmatch(DEBIAN_PACKAGE, text):
+            raise InputError(
+                f"--add {text!r} is not the name of a Debian package",
+                "Give each --add one name, in lower case and with no version.",
+            )
+        if stack == "spack" and not re.fullmatch(SPEC, text, re.ASCII):
+            raise InputError(
+                f"--add {text!r} is not a Spack spec",
+                "Write one line of ASCII that starts with the package, such as 'wrf@4.7.1 +chem'.",
+            )
+    return tuple(added)
+
+
 def shared_folders(model: ModelChoice | None) -> tuple[str, ...]:
     """Under recipes/."""
     return ("common", "models") if model else ("common",)
@@ -96,6 +117,7 @@ def make_request(
     source: Path | None = None,
     patches: Sequence[Path] = (),
     efa_installer: bool = False,
+    added: Sequence[str] = (),
 ) -> Request:
     if name not in image_names():
         raise InputError(f"there is no image {name!r}", f"Choose from: {', '.join(image_names())}.")
@@ -115,10 +137,16 @@ def make_request(
         raise InputError("the debian stack has Open MPI 5 only", "Leave out --openmpi or --stack.")
     if not recipe.model and (variants or source or patches):
         raise InputError(f"{name} holds no model", "Leave out --variant, --source and --patch.")
+    if recipe.model and added:
+        raise InputError(
+            f"--add would solve {name} afresh, and could change the libraries of the model",
+            "Make a second image with `aircask build mpi --add`.",
+        )
     model = choose_model(name, recipe.model, variants, source, patches) if recipe.model else None
     shared = (read_recipe(shipped("recipes") / folder) for folder in shared_folders(model))
     recipes = (*shared, recipe, *map(read_recipe, configs))
     target = _checked_target(target, stack)
-    request = Request(name, stack, target, configs, recipes, openmpi, model, efa_installer)
+    added = _checked_additions(added, stack)
+    request = Request(name, stack, target, configs, recipes, openmpi, model, efa_installer, added)
     target_flags(request)
     return request

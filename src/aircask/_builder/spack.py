@@ -67,6 +67,8 @@ def reason_to_solve(request: Request) -> str | None:
         return f"the lock is for another target than {request.target}"
     if request.openmpi:
         return f"the lock is for another Open MPI than {request.openmpi}"
+    if request.added:
+        return "the lock lacks what --add names"
     for folder in request.configs:
         if changes := sorted({f.name for f in folder.glob("*.yaml")} - LEAVES_THE_SOLVE_ALONE):
             return f"{folder} has {changes[0]}"
@@ -104,7 +106,8 @@ def lay_out_spack(
 ) -> None:
     scripts, stack = shipped("containers") / "spack", context / "stack"
     shutil.copyfile(scripts / "setup", context / "spack/setup")
-    shutil.copyfile(scripts / "payload.py", stack / "payload.py")
+    for script in ("added.py", "payload.py"):
+        shutil.copyfile(scripts / script, stack / script)
     for name, file in archives.items():
         shutil.copyfile(file, context / "spack" / f"{name}.tar.gz")
     # A site whose proxy signs TLS traffic again has its own authorities.
@@ -130,6 +133,7 @@ def lay_out_spack(
         "environment": [f"recipes/{request.name}"],
         "scopes": [f"/build/stack/{scope}" for scope in [*scopes, "aircask"]],
         "specs": [spec for recipe in request.recipes for spec in recipe.spack.specs],
+        "added": list(request.added),
         "target": [request.target],
     }
     for name, lines in lists.items():

@@ -11,10 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, InputError
 
 Command = Sequence[str | Path]
 TAIL_LINES = 25
+# Starts a line in which a script of the build says that the user asked for something wrong.
+BAD_INPUT = "bad input: "
 
 
 def install_command(*packages: str) -> str:
@@ -82,6 +84,8 @@ class Progress:
                 log.writelines(process.stdout)
                 raise
         if process.returncode:
+            if bad := [line.removeprefix(BAD_INPUT) for line in tail if line.startswith(BAD_INPUT)]:
+                raise InputError("".join(bad).rstrip())
             raise AircaskError(
                 f"{what} failed with status {process.returncode}:\n{''.join(tail)}"
                 f"The whole output is in {self.log}"

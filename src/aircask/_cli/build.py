@@ -21,6 +21,14 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
     "--target", metavar="CPU", help="The oldest CPU that must run it. Default: x86_64_v3."
 )
 @click.option(
+    "--add",
+    "added",
+    metavar="NAME",
+    multiple=True,
+    help="Put this in the mpi image: a Spack spec, or on the debian stack a Debian package. "
+    "May be repeated.",
+)
+@click.option(
     "--openmpi",
     type=click.Choice(["5", "4.1"]),
     help="The series of Open MPI. Default: 5. GCHP has the longer record on 4.1.",
@@ -94,6 +102,7 @@ def command(
     name: str,
     stack: str,
     target: str | None,
+    added: tuple[str, ...],
     openmpi: str | None,
     variants: tuple[str, ...],
     source: Path | None,
@@ -134,6 +143,7 @@ def command(
         source=source,
         patches=patches,
         efa_installer=efa_installer,
+        added=added,
     )
     checkouts = {"spack": spack, "spack-packages": spack_packages}
     cache = read_build_cache(build_cache)

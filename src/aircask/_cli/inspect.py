@@ -22,6 +22,7 @@ def command(name: str, as_json: bool) -> None:
     providers = ", ".join(manifest.libfabric_providers)
     rows = {
         "image": f"{manifest.name}, {manifest.stack} stack",
+        "added": ", ".join(one["request"] for one in manifest.document.get("added", ())),
         "file": f"{image.path} ({image.path.stat().st_size / 1e6:.1f} MB)",
         "sif_sha256": image.sif_sha256,
         "reference": image.reference,

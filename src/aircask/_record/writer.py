@@ -27,7 +27,7 @@ from aircask._record.credentials import Censor
 from aircask._record.files import Files
 from aircask._record.watch import Watch
 
-OF_THE_BUILD = ("stack", "architecture", "glibc", "lock_sha256", "publishable", "model")
+OF_THE_BUILD = ("stack", "architecture", "glibc", "lock_sha256", "publishable", "model", "added")
 
 
 class Recorder:
