@@ -1,7 +1,11 @@
 """What a GCHP run reads, with a real container, S3 server and Slurm. The model is a stand-in."""
 
 import json
+import os
 import shutil
+from pathlib import Path
+
+import pytest
 
 from aircask._models.gchp.preview import preview
 from tests.integration.jobs import LabJob
@@ -12,6 +16,8 @@ from tests.unit.test_gchp_corpus import EXPECTED, ROOT, START, adopt, needed
 from tests.unit.test_gchp_extdata import touch
 
 # ruff: noqa: F811  (the fixtures)
+
+FLASHES = "FLASH_CTH_MERRA2_0.5x0.625"
 
 
 def test_the_script_changes_only_the_copy_whatever_path_it_takes(image, tmp_path):
@@ -69,3 +75,30 @@ def test_real_fullchem_settings_from_check_to_report(corpus, lab, image, s3, tmp
     assert state_in(last) == state_after(1, start=START)
     (run,) = json.loads(job.aircask("report", "aircask-run.json", "--json").stdout)["runs"]
     assert (run["status"], run["simulated_days"]) == ("completed", 1)
+
+
+@pytest.mark.slow
+def test_upstreams_own_script_on_real_fullchem_settings(corpus, image, tmp_path):
+    if not (real := os.environ.get("AIRCASK_GCHP_RUNDIR")):
+        pytest.skip("AIRCASK_GCHP_RUNDIR does not name a real run directory of GCHP 14.4 to 14.6")
+    case = adopt(Case(tmp_path / "run", image=str(image)), corpus / "gchp-rundirs/fullchem")
+    for name in (SCRIPT, "GCHP.rc", "CAP.rc", "input.nml", "HEMCO_Diagn.rc", "geoschem_config.yml"):
+        shutil.copyfile(Path(real, name), case.folder / name)
+
+    def lightning():
+        return [Path(name).name for name in needed(case) if "LIGHTNING" in name]
+
+    assert (preview(case.job).notes, lightning()) == ([], [f"{FLASHES}_2019_07.nc4"])
+    case.edit(
+        "HEMCO_Config.rc", "LightningClimatology   :       false", "LightningClimatology : true"
+    )
+    before = content(case.folder)
+    assert lightning() == [f"{FLASHES}_1980-2019.ymonmean.nc4"]
+    assert content(case.folder) == before
+
+    case.edit("HEMCO_Config.rc", " DustDead               : off", " DustDead : on")
+    assert list(preview(case.job).rundir.blanks()) == []
+    case.edit(SCRIPT, "STRETCH_GRID=OFF", "STRETCH_GRID=ON")
+    assert "is not recommended for stretched" in preview(case.job).notes[0]
+    case.edit(SCRIPT, "CS_RES=24", "CS_RES=60")
+    assert "not defined for this resolution" in preview(case.job).refusal.message
