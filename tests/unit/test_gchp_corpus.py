@@ -24,7 +24,7 @@ HG_TABLES = "/net/geoschem/data/gcgrid/data/ExtData/CHEM_INPUTS/FAST_JX/v2022-08
 # For 1 July 2019: how many files ExtData opens, the start of their sorted list's SHA-256, and the
 # files that are opened without it.
 EXPECTED = {
-    "fullchem": (195, "8e4274a65386", [
+    "fullchem": (199, "55f0467f9d43", [
         *(f"{ROOT}/PARANOX/v2015-02/ship_plume_lut_{n}ms.txt" for n in ("02", "06", 10, 14, 18)),
         f"{ROOT}/LIGHTNOX/v2014-07/light_dist.ott2010.dat",
         f"{ROOT}/VOLCANO/v2024-04/2019/07/so2_volcanic_emissions_Carns.20190701.rc",

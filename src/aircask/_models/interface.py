@@ -94,7 +94,7 @@ class Model(ABC):
 
     @abstractmethod
     def check(self, job: Job, image: Image | None) -> Iterable[Check]:
-        """Every problem that can be seen before the queue. It changes nothing and runs nothing.
+        """Every problem that can be seen before the queue. It changes none of the user's files.
 
         The run directory exists. `image` is None if it could not be opened, and `job.ranks` if
         it depends on the node. The job itself checks `lay_out`, threads, the lock and the binds.

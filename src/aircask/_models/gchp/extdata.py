@@ -68,6 +68,7 @@ class Row:
     once: bool = False
     interpolated: bool = False
     refresh: timedelta | None = None  # None: at every step
+    monthly_climatology: bool = False
     # Only extdata.yaml has these.
     valid: tuple[datetime, datetime] | None = None  # outside these times, the nearer one stands in
     cycles: bool = False  # with its whole year
@@ -149,7 +150,8 @@ def _row(climatology: str, refresh: str, template: str, series: str = "") -> Row
         return Row(template)
 
     fixed, step, offset = {}, None, timedelta()
-    if dated := _REFRESH.search(refresh):
+    # With a period after it, the date is only where the refreshing is counted from.
+    if dated := "p" not in refresh and _REFRESH.search(refresh):
         parts = dict(zip(FIELDS, dated.groups(), strict=True))
         fixed = {field: int(part) for field, part in parts.items() if part[0] != "%"}
         step = min((SPANS[part[1]] for part in parts.values() if part[0] == "%"), default=None)
@@ -163,7 +165,8 @@ def _row(climatology: str, refresh: str, template: str, series: str = "") -> Row
     once = refresh == "-" or bool(dated and not step)
     interpolated = refresh != "-" and not refresh.startswith("f")
     times = _series(series) if series[:1].isdigit() else plain_series(span)
-    return Row(template, times, tuple(fixed.items()), offset, once, interpolated, step)
+    is_usual = climatology.casefold() == "y"
+    return Row(template, times, tuple(fixed.items()), offset, once, interpolated, step, is_usual)
 
 
 def _series(written: str) -> Series:
@@ -216,6 +219,9 @@ def file_times(row: Row, start: datetime, end: datetime) -> Iterator[tuple[datet
     for index in range(series.index(first), series.index(last) + 1):
         yield file_of(max(first, series.time(index))), False
 
+    if row.monthly_climatology:  # MAPL learns its year from January's file
+        yield datetime(2000, 1, 1), False
+
     reach = min(series.span, MONTH if row.interpolated else DAY)
     ahead = max(reach, min(series.span, row.refresh or reach))
     fixed = dict(row.fixed)
@@ -223,7 +229,7 @@ def file_times(row: Row, start: datetime, end: datetime) -> Iterator[tuple[datet
     # No further than the next file, for MONTH can step over a short one.
     before = max(first - reach, series.time(series.index(first) - 1))
     for time in (before, min(last + ahead, series.time(series.index(last) + 1))):
-        if time.year == fixed.get("year", time.year):
+        if row.monthly_climatology or time.year == fixed.get("year", time.year):
             yield (file_of(time) if row.valid else series.time(series.index(time))), True
 
 
