@@ -1,6 +1,7 @@
 """GCHP jobs from `init` and job file to verdict, with a stand-in for the model and its scripts."""
 
 import json
+import re
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from click.testing import CliRunner
 from aircask._cli import main
 from aircask._job.reading import read_job
 from aircask._models.gchp.course import run_dates
+from aircask._models.gchp.pace import Pace
 from aircask._paths import shipped
 from tests.integration.jobs import LabJob
 from tests.standins.gchp import (
@@ -18,6 +20,7 @@ from tests.standins.gchp import (
     make_image,
     state_after,
     state_in,
+    without_flock,
     write_inputs,
     write_restart,
 )
@@ -96,6 +99,34 @@ def test_an_abort_with_code_0_fails_the_job_with_the_first_error(start):
     assert "did not advance cap_restart" in job.log
     assert "Chem_GridCompMod.F90 <negative mixing ratio>" in job.log
     assert not case.restart(2).exists()
+
+
+@pytest.mark.slow
+def test_a_hang_without_a_word_is_ended_on_a_file_system_without_flock(lab, start):
+    case, job = start(gchp={"silence_seconds": 20})
+    preload = str(without_flock(case.folder))
+    case.write_job(env=dict.fromkeys(("LD_PRELOAD", "APPTAINERENV_LD_PRELOAD"), preload))
+    case.fault(1).write_text("hang")
+    assert job.submit().wait(900) == "FAILED", job.log
+    assert re.search("wrote nothing for .* after its step to 2019-01-02, so it was ended", job.log)
+    assert state_in(case.output(0)) == state_after(1)
+    assert lab.leftovers() == []
+
+    case.write_job(env=case.keys["env"] | {"HDF5_USE_FILE_LOCKING": "TRUE"})
+    assert job.submit().wait(900) == "FAILED", job.log
+    assert "nf90_open: returned error code (-101) opening gchp_restart.nc4" in job.log
+
+
+@pytest.mark.slow
+def test_a_segment_that_cannot_fit_the_time_limit_is_not_started(lab, start):
+    case, job = start(time="00:30:00")
+    (case.folder / ".aircask").mkdir()
+    Pace(seconds_to_start_and_end=0, seconds_per_day=3600).write(case.job)
+    open_to_all(case.folder)
+    assert "needs 2 hours to reach a restart file" in job.aircask("check", "job.toml").stdout
+    assert job.submit("--force").wait() == "FAILED", job.log
+    assert "needs 2 hours to reach a checkpoint, and the time limit is 30 minutes" in job.log
+    assert not list(case.folder.glob("gchp.*.log"))
 
 
 @pytest.mark.parametrize("loss", ["scancel", pytest.param("node", marks=pytest.mark.slow)])

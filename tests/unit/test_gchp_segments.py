@@ -165,17 +165,6 @@ def test_cap_restart_without_a_whole_checkpoint_is_not_enough(case):
     assert run_to_the_end(case) == ["2019-01-01 to 2019-01-05"]
 
 
-def test_silence_after_an_error_ends_the_wait(case, monkeypatch):
-    segment = prepare(case)
-    clock = count(attempt.time.monotonic(), 1000)
-    monkeypatch.setattr(attempt.time, "monotonic", lambda: next(clock))
-    error = "pe=00000 FAIL at line=00181 File.F90 <status=-35>\n"
-    segment.log.write_text(error + " GCHP Date: 2019/01/01  Throughput(days/day)\n")
-    assert not segment.work_is_done()
-    segment.log.write_text(error)
-    assert segment.work_is_done()
-
-
 @pytest.mark.parametrize(
     ("edit", "day"),
     [

@@ -97,6 +97,25 @@ def test_a_failure_is_not_requeued(start, requeued):
     assert requeued == []
 
 
+@pytest.mark.parametrize(
+    ("needed", "left", "segments", "status", "words"),
+    [
+        (1000, 3000, 3, "completed", ""),
+        (1000, 1100, 1, "incomplete", "16.7 minutes to reach a checkpoint, and 18.3 minutes are"),
+        (4000, 3600, 0, "failed", "and the time limit is 60 minutes. Ask for more time"),
+    ],
+)
+def test_a_segment_that_cannot_fit_is_not_started(
+    start, requeued, monkeypatch, needed, left, segments, status, words
+):
+    monkeypatch.setattr(Command, "seconds_to_checkpoint", lambda self, job: needed)
+    monkeypatch.setattr(slurm, "time_of", lambda job_id: (left, 3600))
+    _, record = start(COUNT_TO_THREE)
+    assert (record["status"], len(record["segments"])) == (status, segments)
+    assert words in record["verdict"]["detail"]
+    assert requeued == ["7"] * (status == "incomplete")
+
+
 def test_a_segment_that_hangs_after_its_work_is_ended_with_its_children(tmp_path):
     segment = Segment(
         "hangs",

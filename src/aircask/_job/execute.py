@@ -18,6 +18,8 @@ from aircask._job.lock import Lock, Owner
 from aircask._job.record import JobRecord
 from aircask._job.run import Run
 from aircask._job.segment import read_launches, run_segment
+from aircask._job.silence import spoken
+from aircask._job.time_limit import MORE_TIME, can_never_fit, is_likely_to_fit
 from aircask._launch import signals
 from aircask._launch.session import release
 from aircask._models import find_model
@@ -104,7 +106,7 @@ class Attempt:
 
         record.add_files()
         detail, stuck = "the run was finished already", False
-        while segment := model.prepare_segment(Run(job)):
+        while not (late := self._lack_of_time()) and (segment := model.prepare_segment(Run(job))):
             if stuck:
                 raise AircaskError(
                     "a segment ended well, but the run is neither finished nor any further",
@@ -117,7 +119,22 @@ class Attempt:
             if outcome.status != "completed" or segment.last:
                 return outcome
             detail, stuck = outcome.detail, model.progress(job) == before
-        return Outcome("completed", detail, 0)
+        return late or Outcome("completed", detail, 0)
+
+    def _lack_of_time(self) -> Outcome | None:
+        """Work that the time limit would throw away is not started."""
+        job, job_id = self._job, self._me.job_id
+        needed = self._model.seconds_to_checkpoint(job)
+        if not (needed and job_id and (times := slurm.time_of(job_id))):
+            return None
+        left, limit = times
+        needs = f"at its last pace the next segment needs {spoken(needed)} to reach a checkpoint"
+        if can_never_fit(needed, limit):
+            raise AircaskError(f"{needs}, and the time limit is {spoken(limit)}", MORE_TIME)
+        is_fresh = self._model.progress(job) == self._progress_at_start
+        if is_fresh or is_likely_to_fit(needed, left, limit):
+            return None
+        return self._cut_off(f"{needs}, and {spoken(left)} are left")
 
     def _run_segment(self, segment: Segment) -> Outcome:
         job, model, record = self._job, self._model, self._record
@@ -146,7 +163,8 @@ class Attempt:
             outcome = self._cut_off(cause)
         else:
             errors = [launch["error"] for launch in ending.launches if launch.get("error")]
-            first_error = errors[0] if errors else model.read_logs(run, segment)
+            is_the_cause = errors and not ending.stuck  # or it says only that we ended it
+            first_error = errors[0] if is_the_cause else model.read_logs(run, segment)
             detail = "\n".join(filter(None, (verdict.detail, first_error)))
             outcome = Outcome("failed", detail, ending.exit_code or 1)
         record.end_segment(ending, replace(verdict, detail=outcome.detail), outcome.status)
@@ -160,7 +178,7 @@ class Attempt:
         # Our own signal may be on its way: Slurm ends a job's steps first.
         if slurm.state_of(self._me.job_id) not in ("RUNNING", None):
             return "Slurm ended the job"
-        if ending.exit_code == TERMINATED and not ending.hung:
+        if ending.exit_code == TERMINATED and not (ending.hung or ending.stuck):
             return "the ranks were told to end, as when a node shuts down"
         if self._job.nodes != 1 and not slurm.nodes_answer(self._job.nodes or 1, os.environ):
             return "a node no longer answers"

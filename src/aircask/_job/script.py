@@ -11,6 +11,7 @@ import jinja2
 from aircask._job.job import Job
 from aircask._job.run import launch_options
 from aircask._job.slurm_options import JOB_KEY_OF_OPTION, seconds_of
+from aircask._job.time_limit import warning_seconds
 from aircask._models import find_model
 from aircask._paths import shipped
 
@@ -18,7 +19,6 @@ from aircask._paths import shipped
 ONLY_IN_CONTAINER = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH")
 # The job must find the image and the templates that were checked, even under --export=NONE.
 OWN_VARIABLES = ("AIRCASK_CACHE", "AIRCASK_CONFIG")
-LEAST_WARNING, MOST_WARNING = 20, 120  # seconds before the time limit
 LOOKS_LIKE_CODE = re.compile(r"[$`\\~\u2018\u2019]|^(do|done|then|fi|esac)$")
 
 Options = dict[str, str | bool]
@@ -76,8 +76,7 @@ def _default_options(job: Job) -> Options:
     options |= {"chdir": str(job.rundir), "open-mode": "append"}
     if not find_model(job.model).can_resume(job):
         return options | {"no-requeue": True}
-    limit = seconds_of(job.time)
-    warning = min(max(limit // 20, LEAST_WARNING), MOST_WARNING) if limit else MOST_WARNING
+    warning = warning_seconds(seconds_of(job.time))
     return options | {"requeue": True, "signal": f"B:USR1@{warning}"}
 
 

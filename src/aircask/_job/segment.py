@@ -38,12 +38,12 @@ def run_segment(
             process_group=0,
         )
         try:
-            hung = _watch(process, segment, must_stop, each_second)
+            hung, stuck = _watch(process, segment, must_stop, each_second)
         finally:
             if process.poll() is None or must_stop():
                 _stop(process, whole_group=segment.on_host)
     code = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    return Ending(code, hung, must_stop(), tuple(read_launches(run)))
+    return Ending(code, hung, must_stop(), tuple(read_launches(run)), stuck)
 
 
 def read_launches(run: Run, newest: int = 0) -> list[dict[str, Any]]:
@@ -60,21 +60,23 @@ def _watch(
     segment: Segment,
     must_stop: Callable[[], bool],
     each_second: Callable[[], None],
-) -> bool:
-    """Returns whether the command hung after its work was done."""
+) -> tuple[bool, str]:
+    """Returns whether the command hung after its work was done, and why it is stuck before."""
     next_question = time.monotonic() + ASK_SECONDS
     exit_by = None
     while process.poll() is None and not must_stop():
         time.sleep(TICK_SECONDS)
         now = time.monotonic()
         if exit_by and now > exit_by:
-            return process.poll() is None
+            return process.poll() is None, ""
         if now > next_question:
             next_question = now + ASK_SECONDS
             each_second()
             if exit_by is None and segment.work_is_done and segment.work_is_done():
                 exit_by = now + segment.seconds_to_exit
-    return False
+            if exit_by is None and segment.why_stuck and (why := segment.why_stuck()):
+                return False, why
+    return False, ""
 
 
 def _stop(process: subprocess.Popen[bytes], whole_group: bool) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from aircask._errors import AircaskError
+from aircask._job.slurm_options import seconds_of
 from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
 
 ANSWER_SECONDS = 60
@@ -49,14 +50,25 @@ def queue(script: Path, options: Collection[str], environ: Mapping[str, str]) ->
 
 def state_of(job_id: str) -> str | None:
     """Such as RUNNING, PENDING or COMPLETING; ENDED for every end; None if Slurm does not say."""
-    # A user's defaults, such as SQUEUE_PARTITION, would hide a living job.
-    unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
-    options = ["--noheader", "--all", "--states=all", "--format=%T", f"--jobs={job_id}"]
-    said = _ask(["squeue", *options], unfiltered)
+    said = _squeue(job_id, "%T")
     if said.returncode:
         return ENDED if "Invalid job id" in said.stderr else None
     state = said.stdout.strip().partition("\n")[0]
     return ENDED if state in ("", *STATES_AFTER_THE_END) else state
+
+
+def time_of(job_id: str) -> tuple[int, int] | None:
+    """The seconds that are left, and the limit. None if there is none, or Slurm does not say."""
+    if times := re.match(r"([-:0-9]+) ([-:0-9]+)\n", _squeue(job_id, "%L %l").stdout):
+        return seconds_of(times[1]) or 0, seconds_of(times[2]) or 0
+    return None
+
+
+def _squeue(job_id: str, form: str) -> subprocess.CompletedProcess[str]:
+    # A user's defaults, such as SQUEUE_PARTITION, would hide a living job.
+    unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
+    options = ["--noheader", "--all", "--states=all", f"--format={form}", f"--jobs={job_id}"]
+    return _ask(["squeue", *options], unfiltered)
 
 
 def nodes_answer(nodes: int, environ: Mapping[str, str]) -> bool:

@@ -38,7 +38,7 @@ _LINES = patterns(
     throughput=rf"Model Throughput: +{NUMBER} days per day",
     all=rf"All{_ROW}",
 )
-_STEP = re.compile(r"Date: (?<=(?:GCHP|AGCM) Date: )(\d{4}/\d\d/\d\d) +Time: (\d\d:\d\d:\d\d)")
+STEP = re.compile(r"Date: (?<=(?:GCHP|AGCM) Date: )(\d{4}/\d\d/\d\d) +Time: (\d\d:\d\d:\d\d)")
 _SUMMARY_ROW = re.compile(rf"--({'|'.join(COMPONENTS)}|Finalize){_ROW}")
 
 
@@ -116,7 +116,7 @@ class _Segment:
 def read(blocks: Iterable[str]) -> Log:
     segments = [_Segment()]
     for block in blocks:
-        wanted = _LINES | SIGNS | ERRORS | {"step": _STEP}
+        wanted = _LINES | SIGNS | ERRORS | {"step": STEP}
         if "all" in segments[-1].first or _LINES["all"].search(block):
             wanted["row"] = _SUMMARY_ROW
         for kind, match in events(block, wanted):

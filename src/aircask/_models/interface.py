@@ -40,6 +40,8 @@ class Segment:
     # Asked every second. Once it says yes, the segment has `seconds_to_exit`, and is then ended.
     work_is_done: Callable[[], bool] | None = None
     seconds_to_exit: float = 60
+    # Asked every second until the work is done. Any words end the segment at once: see `Silence`.
+    why_stuck: Callable[[], str] | None = None
     last: bool = False  # if this one completes, `prepare_segment` is not asked again
     notes: tuple[str, ...] = ()  # what preparing did, such as moving a file aside
     expected: Any = None  # whatever the model's own `judge` needs to know
@@ -53,6 +55,7 @@ class Ending:
     hung: bool = False  # its work was done and it did not exit, so it was ended
     interrupted: bool = False  # by the time limit, a cancellation or a pre-emption
     launches: tuple[Mapping[str, Any], ...] = ()  # `aircask run`'s record of each, in order
+    stuck: str = ""  # what `why_stuck` said, if it was ended for that
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,10 @@ class Model(ABC):
 
     def simulated_days(self, job: Job) -> float | None:
         """Of the whole run so far. None takes the sum over the verdicts."""
+        return None
+
+    def seconds_to_checkpoint(self, job: Job) -> float | None:
+        """Until `progress` would change, if that was measured. Without the time, nothing starts."""
         return None
 
     def can_resume(self, job: Job) -> bool:

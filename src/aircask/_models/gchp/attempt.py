@@ -2,8 +2,6 @@
 
 import os
 import re
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -25,11 +23,8 @@ from aircask._models.gchp.rc import write_config
 from aircask._models.gchp.restarts import starting_header
 from aircask._models.gchp.rundir import SCRIPT, RunDir
 from aircask._models.gchp.table import GchpTable
+from aircask._models.gchp.watch import PATIENCE, Watch, tail
 from aircask._models.interface import Ending, Segment, Verdict
-
-TAIL_BYTES = 1 << 16
-# Times exit_seconds: for a checkpoint that another process writes, and for silence after an error.
-PATIENCE = 10
 
 
 def prepare(run: Run) -> Segment | None:
@@ -53,17 +48,17 @@ def prepare(run: Run) -> Segment | None:
     configure.write_rc_files(rundir, layout, nodes, length)
     replace(ledger, aim=aim, starts=tuple(dict.fromkeys((*ledger.starts, start)))).write(rundir)
 
-    seconds = job.table(GchpTable).exit_seconds
-    log = recovery.log_of(rundir, start)
-    is_stuck = _stuck_after_an_error(log, seconds * PATIENCE)
+    table = job.table(GchpTable)
+    watch = Watch(rundir, start, aim, table)
     return Segment(
         f"{shown(start)} to {shown(aim)}",
         ("gchp",),
-        log=log,
-        work_is_done=lambda: recovery.cap_restart_shows(rundir, aim) or is_stuck(),
-        seconds_to_exit=seconds * (PATIENCE if rundir.writes_in_background else 1),
+        log=watch.log,
+        work_is_done=lambda: recovery.cap_restart_shows(rundir, aim),
+        why_stuck=watch.why_stuck,
+        seconds_to_exit=table.exit_seconds * (PATIENCE if rundir.writes_in_background else 1),
         notes=tuple(notes),
-        expected=(start, aim),
+        expected=watch,
     )
 
 
@@ -83,32 +78,10 @@ def _clear_the_way(rundir: RunDir, start: datetime, aim: datetime) -> list[str]:
     return set_aside(files, "an earlier start")
 
 
-def _tail(log: Path) -> str:
-    with suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - TAIL_BYTES))
-        return file.read().decode(errors="replace")
-    return ""
-
-
-def _stuck_after_an_error(log: Path, seconds: float) -> Callable[[], bool]:
-    """When one rank fails, the others can wait for it until the time limit."""
-    size, changed = -1, time.monotonic()
-
-    def is_stuck() -> bool:
-        nonlocal size, changed
-        with suppress(OSError):
-            if size != (size := log.stat().st_size):
-                changed = time.monotonic()
-        if time.monotonic() < changed + seconds:
-            return False
-        return "FAIL at line=" in _tail(log).rpartition("Throughput(days/day)")[2]
-
-    return is_stuck
-
-
 def judge(run: Run, segment: Segment, ending: Ending) -> Verdict:
     rundir = RunDir(run.job.rundir)
-    start, aim = segment.expected
+    watch: Watch = segment.expected
+    start, aim = watch.start, watch.aim
     ledger: Ledger = read_ledger(rundir)
     if ledger.aim != aim:
         return Verdict("failed", f"{segment.label} failed: cap_restart shows {shown(ledger.at)}")
@@ -116,22 +89,28 @@ def judge(run: Run, segment: Segment, ending: Ending) -> Verdict:
     ledger, notes = recovery.put_away(rundir, ledger)
     days = (ledger.at - start) / DAY
     how = "hung, and was ended" if ending.hung else f"exited with status {ending.exit_code}"
+    if ending.stuck:
+        how = f"{ending.stuck}, so it was ended"
+    if (ledger.at == aim or ending.interrupted) and (pace := watch.pace(ledger.at == aim)):
+        pace.write(run.job)
     if ledger.at == aim:
         if ending.hung or ending.exit_code:
             notes.append(f"after its work was done and saved, GCHP {how}")
         detail = f"cap_restart has reached {shown(aim)}, and {rundir.restart(aim).name} is written"
         return Verdict("completed", detail, days, tuple(notes))
     lack = "left no readable checkpoint" if claims_the_end else "did not advance cap_restart"
+    if ending.stuck:
+        notes.append("if the run was only slow, raise silence_seconds or exit_seconds under [gchp]")
     return Verdict("failed", f"{segment.label} failed: GCHP {how}, and {lack}", days, tuple(notes))
 
 
 def first_error(run: Run, segment: Segment) -> str:
     """ExtData says which file it lacks only in allPEs.log."""
-    rundir, start = RunDir(run.job.rundir), segment.expected[0]
+    rundir, start = RunDir(run.job.rundir), segment.expected.start
     log = recovery.log_of(rundir, start)
     logs = [log, *filter(Path.exists, [recovery.timers_of(rundir, start)])]
     with suppress(InputError, ValueError):
         if (read := gchp.read(chain(*map(text_blocks, logs)))).status == "failed":
             return f"{' and '.join(map(str, logs))}: {read.note}"
-    lines = re.findall(r"(?m)^.*\S.*$", _tail(log))[-5:]
+    lines = re.findall(r"(?m)^.*\S.*$", tail(log))[-5:]
     return "\n  ".join([f"{log} ends with:", *(line[:200] for line in lines)]) if lines else ""

@@ -18,6 +18,7 @@ from aircask._models.gchp.dates import read_moment, shown
 from aircask._models.gchp.file_checks import FileChecker
 from aircask._models.gchp.grid import Grid, refuse_impossible_grid
 from aircask._models.gchp.history import History
+from aircask._models.gchp.pace import check_time
 from aircask._models.gchp.restarts import starting_header
 from aircask._models.gchp.rundir import RunDir
 from aircask._models.gchp.species import check_species
@@ -41,6 +42,7 @@ def check_job(job: Job, image: Image | None) -> Iterator[Check]:
         "leftovers": checker.leftovers,
         "diagnostics": checker.diagnostics,
         "inputs": checker.inputs,
+        "time": lambda: check_time(job),
         "memory": checker.memory,
         "disk": checker.disk,
     }.items():

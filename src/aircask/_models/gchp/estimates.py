@@ -8,6 +8,7 @@ LEVELS = 72
 MEMORY = {"chemistry": (2_490_000, 1.5 * GB), "tracers": (650_000, 0.6 * GB)}
 CHECKPOINT_PER_COLUMN = {"chemistry": 220_000, "tracers": 16_500}
 SHARED_PER_COLUMN = 2_830_000
+CORE_SECONDS_PER_COLUMN_DAY = 3.5  # of full chemistry, at best
 
 
 def columns(resolution: int) -> int:
@@ -23,6 +24,12 @@ def memory_per_node(resolution: int, simulation: str, ranks: int, nodes: int) ->
 def shared_memory_per_node(resolution: int, simulation: str, nodes: int) -> int:
     """Bytes in /dev/shm, where a node's ranks share their chemistry."""
     return columns(resolution) * SHARED_PER_COLUMN // nodes * (_kind(simulation) == "chemistry")
+
+
+def seconds_per_day(resolution: int, simulation: str, ranks: int) -> float:
+    """Zero for tracers, whose time goes into reading their inputs."""
+    work = columns(resolution) * CORE_SECONDS_PER_COLUMN_DAY
+    return work / ranks * (_kind(simulation) == "chemistry")
 
 
 def checkpoint_size(resolution: int, simulation: str) -> int:

@@ -72,7 +72,7 @@ def init(request: Request, image: Image) -> tuple[Path, list[str]]:
         write_config(
             copy, configure.script_for(rundir, rundir.script, layout, nodes, rundir.length)
         )
-        configure.run_script(image, copy, made, [scratch])
+        notes += configure.run_script(image, copy, made, [scratch])
         for path, blank in RunDir(made).blanks():
             raise AircaskError(f"the image's createRunDir.sh left {blank} in {path.name}")
         (made / "job.toml").write_text(job_text, encoding="utf-8")

@@ -13,7 +13,7 @@ from aircask._inputs.needs import Needs
 from aircask._inputs.survey import survey
 from aircask._job.job import Job
 from aircask._job.run import Run
-from aircask._models.gchp import attempt, checks, course, data, recovery, tables
+from aircask._models.gchp import attempt, checks, course, data, pace, recovery, tables
 from aircask._models.gchp.dates import DAY, shown
 from aircask._models.gchp.history import History
 from aircask._models.gchp.preview import preview
@@ -68,6 +68,9 @@ class Gchp(Model):
         rundir = RunDir(job.rundir)
         ledger = course.read_ledger(rundir)
         return (recovery.how_far(rundir, ledger) - ledger.begin) / DAY
+
+    def seconds_to_checkpoint(self, job: Job) -> float | None:
+        return pace.seconds_to_checkpoint(job)
 
     def prepare_segment(self, run: Run) -> Segment | None:
         return attempt.prepare(run)

@@ -1,6 +1,7 @@
 """How far a segment got, and putting its files in place. A kill can come between any two steps."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -10,9 +11,9 @@ from aircask._errors import InputError
 from aircask._logs import read_log
 from aircask._models.cmaq.leftovers import set_aside
 from aircask._models.gchp.course import Ledger
-from aircask._models.gchp.dates import packed, read_moment, shown, stamp
+from aircask._models.gchp.dates import Length, hhmmss, month_of, packed, read_moment, shown, stamp
 from aircask._models.gchp.history import History
-from aircask._models.gchp.rc import write_config
+from aircask._models.gchp.rc import switch, write_config
 from aircask._models.gchp.restarts import is_readable
 from aircask._models.gchp.rundir import RunDir
 
@@ -45,6 +46,28 @@ def _date_of(path: Path, last: Path) -> datetime | None:
 def _dated(rundir: RunDir) -> dict[datetime, Path]:
     dated = {_date_of(path, rundir.checkpoint): path for path in checkpoints(rundir)}
     return {date: path for date, path in dated.items() if date}
+
+
+def checkpoint_period(rundir: RunDir) -> Length | None:
+    if script := rundir.script:
+        is_on = any(
+            script.optional(key, switch) for key in ("Midrun_Checkpoint", "Periodic_Checkpoint")
+        )
+        frequency = script.text("Checkpoint_Freq") if is_on else ""
+    else:
+        frequency = rundir.gchp.text("RECORD_FREQUENCY")
+    if frequency.casefold() == "monthly":
+        return Length(1)
+    is_regular = frequency.isdecimal() and len(frequency) <= 10 and int(frequency)
+    return Length(0, hhmmss(int(frequency))) if is_regular else None
+
+
+def checkpoint_dates(rundir: RunDir, start: datetime, aim: datetime) -> Iterator[datetime]:
+    """Of those that a segment writes on the way."""
+    if period := checkpoint_period(rundir):
+        date = month_of(start) if period.months else start
+        while (date := period.after(date)) < aim:
+            yield date
 
 
 def cap_restart_shows(rundir: RunDir, moment: datetime) -> bool:

@@ -9,10 +9,9 @@ from pathlib import Path
 from aircask._errors import Check
 from aircask._instances import find_instance
 from aircask._job.job import Job
-from aircask._models.gchp import estimates
-from aircask._models.gchp.dates import DAY, hhmmss
+from aircask._models.gchp import estimates, recovery
+from aircask._models.gchp.dates import DAY
 from aircask._models.gchp.history import History
-from aircask._models.gchp.rc import switch
 from aircask._models.gchp.rundir import RunDir
 
 GIB = 2**30
@@ -49,7 +48,9 @@ def check_disk(rundir: RunDir, start: datetime, stops: Sequence[datetime]) -> It
     history, first = History(rundir), rundir.restart(start)
     size = estimates.checkpoint_size(rundir.resolution, rundir.simulation)
     size = max(size, first.stat().st_size) if first.exists() else size
-    restarts = size * max(len(stops), _checkpoints_on_the_way(rundir, start, stops[-1]))
+    period = recovery.checkpoint_period(rundir)
+    on_the_way = (stops[-1] - start) // (period.rest or 28 * DAY) if period else 0
+    restarts = size * max(len(stops), on_the_way)
     fields = sum(one.fields * one.records(start, stops[-1]) for one in history.collections)
     diagnostics = fields * estimates.field_size(rundir.resolution)
 
@@ -69,17 +70,3 @@ def check_disk(rundir: RunDir, start: datetime, stops: Sequence[datetime]) -> It
             yield Check("disk", "warn", f"{detail}; {folder} has {_gb(free)} free", fix)
             return
     yield Check("disk", "ok", detail)
-
-
-def _checkpoints_on_the_way(rundir: RunDir, start: datetime, end: datetime) -> int:
-    if script := rundir.script:
-        is_on = any(
-            script.optional(key, switch) for key in ("Midrun_Checkpoint", "Periodic_Checkpoint")
-        )
-        frequency = script.text("Checkpoint_Freq") if is_on else ""
-    else:
-        frequency = rundir.gchp.text("RECORD_FREQUENCY")
-    if frequency.casefold() == "monthly":
-        return (end - start) // (28 * DAY)
-    is_regular = frequency.isdecimal() and len(frequency) <= 10 and int(frequency)
-    return (end - start) // hhmmss(int(frequency)) if is_regular else 0

@@ -35,3 +35,4 @@ class GchpTable(Table):
     end: Annotated[str, BeforeValidator(_end)] | None = None
     segment: Annotated[str, BeforeValidator(_segment)] = "1 month"
     exit_seconds: Annotated[int, whole_number(86_400)] = 60
+    silence_seconds: Annotated[int, whole_number(10_000_000)] = 1800
