@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import netCDF4
 import pytest
 
 from aircask._models.cmaq import MODEL as CMAQ
@@ -82,6 +83,7 @@ def test_emissions_that_are_named_through_a_table(case):
     assert re.fullmatch(r"STK_EMIS_001 for 2019-01-01: .*ptegu_20190107.nc\..*", findings(case))
     assert f"{case.inputs}/ptegu_20190107.nc" in [file.path for file in needs_of(case.job).files]
     write_inputs(days_of(case))
+    case.edit("  setenv NEW_START false", "python plot.py\nsetenv NEW_START false")
     assert (findings(case), findings(case, "warn")) == ("", "")
 
 
@@ -182,6 +184,25 @@ def test_the_masks_that_the_namelist_uses(case, group):
     assert "CMAQ_MASKS is not set" in findings(case.edit("setenv CMAQ_MASKS", "#"))
 
 
+def test_masks_that_would_be_read_as_zeros(case):
+    rows = "'ALL','CMAQ_MASKS','ALL'"
+    (case.home / BLD / "CMAQ_Control_DESID.nml").write_text(f"&Desid_RegionDef A = {rows} /")
+    write_header(masks := case.inputs / "GRIDMASK_STATES.nc", variables="NJ NY")
+    assert findings(case) == findings(case, "warn") == ""
+    with netCDF4.Dataset(masks, "a") as file:
+        file["TFLAG"][0, 1] = 1970001, 0
+    assert "has no time step, so the TFLAG of NY must be 0, 0" in findings(case)
+
+
+def test_stage_needs_its_namelist_and_with_older_soil_files_yesterdays(case):
+    with_settings(case, "CTM_ABFLUX=Y NEW_START=N", OPTIONS_FILES)
+    write_inputs(days_of(case)[:1])
+    case.edit("$BLD/$EXEC", "${BLD}_stage/$EXEC")
+    assert re.findall(r"(?m)^\w+", findings(case)) == ["STAGECTRL_NML", "E2C_CHEM_YEST"]
+    write_header(case.inputs / "E2C_CHEM.in", variables="L1_NH3 L2_NH3 GMN")
+    assert re.findall(r"(?m)^\w+", findings(case)) == ["STAGECTRL_NML"]
+
+
 def test_land_use_may_be_in_the_older_place(case):
     (case.inputs / "LUFRAC_CRO.nc").unlink()
     assert "LUFRAC_CRO for 2018-12-31: there is no" in findings(case)
@@ -196,6 +217,7 @@ def test_what_a_day_must_leave_for_the_next(case):
     write_inputs(days_of(case)[:1])
     assert re.match("INIT_MEDC_1 for 2019-01-01: there is no .* notused", findings(case))
     assert findings(before_launch(case, media)) == ""
+    with_settings(case, "CTM_BIOGEMIS=Y", "SOILOUT BEIS_SOILOUT")
     assert list(days_of(case)[0].restarts) == ["S_CGRID", "MEDIA_CONC"]
     before_launch(case, "if ( $days == 1 ) setenv CTM_ABFLUX N")
     assert "It is MEDIA_CONC of 2018-12-31, which is written only under CTM_AB" in findings(case)
@@ -252,7 +274,13 @@ def test_what_the_script_puts_in_place_is_left_for_the_launch(case, command):
     "command",
     [
         *("cp /archive/other.nc $INPDIR", "cp $OCEAN_1 $OUTDIR", "ls -l $INPDIR > list.txt"),
-        *("mkdir -p $INPDIR", "tar -xf all.tar", "mv CTM_LOG_???.$CTM_APPL $INPDIR", "lscpu"),
+        *(
+            "mkdir -p $INPDIR",
+            "tar -xf all.tar",
+            "mv CTM_LOG_???.$CTM_APPL $INPDIR",
+            "lscpu",
+            "$BLD/combine_v55.exe",
+        ),
     ],
 )
 def test_other_commands_excuse_nothing(case, command):

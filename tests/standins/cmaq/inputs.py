@@ -106,23 +106,26 @@ def _stamp(record, has):
     return int(f"{time:%Y%j}"), int(f"{time:%H%M%S}")
 
 
-def write_input(path, name, day: date):
+def write_input(path, name, day: date, hours=24):
     if name in TABLES:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("! a stand-in\n")
     elif _OF_ONE_TIME.fullmatch(name):
         write_header(path, day, records=1, kind=name)
     else:
-        write_header(path, day if _HOURLY.fullmatch(name) else None, kind=name)
+        write_header(path, day if _HOURLY.fullmatch(name) else None, hours + 1, kind=name)
 
 
 def write_inputs(days):
     """Every absent input of these days of a script, but for those that an earlier one writes."""
     written = set()
+    ends = {file: day.span[1] for day in days for file in day.inputs.values()}
     for day in days:
         for name, file in day.inputs.items():
             if file not in written and not Path(file).exists():
-                write_input(Path(file), name, day.span[0].date())
+                first = day.span[0].replace(hour=0, minute=0, second=0)
+                hours = max(24, (ends[file] - first) // timedelta(hours=1))
+                write_input(Path(file), name, first.date(), hours)
                 if name == "GRIDDESC":
                     Path(file).write_text(GRIDDESC.replace("TINY", day.value("GRID_NAME")))
         written.update(day.outputs)

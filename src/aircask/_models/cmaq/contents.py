@@ -78,7 +78,8 @@ def _some(names: list[str]) -> str:
 
 def _read(name: str, header: Header, day: Day) -> list[str]:
     """The variables that the model is sure to read."""
-    if kind_of(name) in (*THROUGH_THE_RUN, *AT_THE_START) and name != "MET_BDY_3D":
+    is_whole = kind_of(name) in (*THROUGH_THE_RUN, *AT_THE_START) and name != "MET_BDY_3D"
+    if is_whole or "ALL" in day.regions.get(name, ()):
         return list(header.variables)
     wanted = "|".join([*wanted_variables(name, day), *day.regions.get(name, ())]).split("|")
     return [variable for variable in header.variables if variable in wanted]
@@ -89,7 +90,7 @@ def check_variables(name: str, what: str, header: Header, day: Day) -> Iterator[
     wanted = (word.split("|") for word in wanted_variables(name, day))
     if lacking := [" or ".join(names) for names in wanted if not has.keys() & names]:
         yield Check("inputs", "fail", f"{what} lacks {_some(lacking)}", RIGHT_FILE)
-    if lacking := [variable for variable in day.regions.get(name, ()) if variable not in has]:
+    if lacking := [mask for mask in day.regions.get(name, ()) if mask not in (*has, "ALL")]:
         detail = f"{what} lacks {_some(lacking)}, so CMAQ would take that region for empty"
         yield Check("inputs", "warn", detail, f"Correct the namelist. Or: {RIGHT_FILE}")
     if doubles := [v for v in _read(name, header, day) if has[v].type == "float64"]:
@@ -144,8 +145,9 @@ def _fault_of_times(
             has = f"a record every {header.step} from {shown(header.start)}"
             return f"has {has}, and CMAQ asks for one at {shown(time)}"
         if lacking := [variable for variable in header.unwritten(time) if variable in read]:
-            when = shown(time) if header.step else "all times, which is 0, 0"
-            return f"has no TFLAG of {_some(lacking)} for {when}"
+            if not header.step:
+                return f"has no time step, so the TFLAG of {_some(lacking)} must be 0, 0"
+            return f"has no TFLAG of {_some(lacking)} for {shown(time)}"
     return ""
 
 

@@ -14,7 +14,7 @@ from aircask._models.cmaq import logical_names as names
 from aircask._models.cmaq.csh.made import Maker
 from aircask._models.cmaq.csh.values import UNKNOWN
 from aircask._models.cmaq.griddesc import Grid, read_grid
-from aircask._models.cmaq.headers import duration, moment, read_header, shown
+from aircask._models.cmaq.headers import Header, duration, moment, read_header, shown
 from aircask._models.cmaq.mpirun_line import MpirunLine
 from aircask._models.cmaq.namelists import has_species, regions_of
 
@@ -46,6 +46,8 @@ class Day:
         return UNKNOWN in self.environment.get(name, "")
 
     def is_on(self, name: str) -> bool:
+        if name.startswith("CTM_BIOGEMIS") and (name == "CTM_BIOGEMIS") != self.is_of_5_3:
+            return False  # a switch of the other releases
         return SPELLINGS.get(self.value(name).upper(), name in names.ON_BY_DEFAULT)
 
     def meets(self, condition: str) -> bool | None:
@@ -89,7 +91,7 @@ class Day:
 
     def grid(self) -> Grid | None:
         file, name = self.file("GRIDDESC"), self.value("GRID_NAME")
-        return read_grid(Path(file), name) if file and name and Path(file).is_file() else None
+        return read_grid(Path(file), name) if file and name and os.path.isfile(file) else None  # noqa: PTH113
 
     @cached_property
     def regions(self) -> dict[str, list[str]]:
@@ -128,27 +130,38 @@ class Day:
             case "DUST_LU_1" | "DUST_LU_2":
                 return self.value("CTM_WBDUST_BELD") != "BELD3"
             case "STAGECTRL_NML":
-                return "_stage" not in "".join(self.line.command[:1]).lower()
+                return not self._has_stage
+            case "E2C_CHEM_YEST":
+                is_read = self._has_stage and not self._can_do_without("INIT_MEDC_1")
+                chemistry = self._header("E2C_CHEM") if is_read else None
+                return not chemistry or "GMN" in chemistry.variables
             case "INIT_MEDC_1":  # without it the soil's ammonia starts anew, and mercury stops
                 species = self.file("gc_matrix_nml") if self.is_on("CTM_HGBIDI") else None
                 if species and has_species(species, "HG"):
                     return False
                 is_declined = self.environment.get(name, "").strip() in ("", "notused")
                 return is_declined or self.meets("CTM_ABFLUX") is False
-            case "LUFRAC_CRO" | "MET_BDY_3D":
-                file = self.file(name)
-                return not (file and os.path.lexists(file)) and self._is_in_other_file(name)
+            case "LUFRAC_CRO" if not self._is_there(name):  # before MCIP 5 it had no file
+                surface = self._header("GRID_CRO_2D")
+                return surface is not None and "LUFRAC_01" in surface.variables
+            case "MET_BDY_3D" if not self._is_there(name):
+                with suppress(InputError):
+                    weather, grid = self._header("MET_CRO_3D"), self.grid()
+                    return bool(weather and grid and grid.is_inside(weather.grid))
         return name in names.READ_ONLY_IF_SET and name not in self.environment
 
-    def _is_in_other_file(self, name: str) -> bool:
-        """Before MCIP 5 land use was in GRID_CRO_2D. A window's boundary is in MET_CRO_3D."""
-        with suppress(InputError):
-            if name == "LUFRAC_CRO" and (other := self.file("GRID_CRO_2D")):
-                return "LUFRAC_01" in read_header(Path(other)).variables
-            if name == "MET_BDY_3D" and (other := self.file("MET_CRO_3D")):
-                outer, grid = read_header(Path(other)).grid, self.grid()
-                return grid is not None and grid.is_inside(outer)
-        return False
+    @property
+    def _has_stage(self) -> bool:
+        """From 5.5 on, the folder of a build is named for its deposition."""
+        return "_stage" in Path(*self.line.command[:1]).parent.name.lower()
+
+    def _is_there(self, name: str) -> bool:
+        return os.path.lexists(self.file(name) or "")
+
+    def _header(self, name: str) -> Header | None:
+        with suppress(InputError):  # which the checks of that file report
+            return read_header(Path(file)) if (file := self.file(name)) else None
+        return None
 
     @cached_property
     def inputs(self) -> dict[str, str]:

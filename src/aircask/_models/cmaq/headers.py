@@ -1,5 +1,6 @@
 """The header of an I/O API file: its grid, its layers, its variables and its times."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -87,7 +88,7 @@ def read_header(path: Path) -> Header:
     """Refuses what the I/O API would not open, and a file that is cut short."""
     import netCDF4
 
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a closed folder)
         raise InputError(f"{path} is not a file")
     if damage := damage_of(str(path)):
         raise InputError(f"{path} {damage}")

@@ -32,7 +32,7 @@ _READ_IF = {
     "CTM_LTNG_NO": ("LTNGPARMS_FILE", "LTNGNO"),
     "USE_NLDN": ("NLDN_STRIKES",),  # even while lightning is off
     "CTM_ABFLUX": ("E2C_SOIL", "E2C_CHEM", "E2C_LU"),
-    "CTM_ABFLUX !NEW_START": ("INIT_MEDC_1",),
+    "CTM_ABFLUX !NEW_START": ("INIT_MEDC_1", "E2C_CHEM_YEST"),
     "CTM_HGBIDI !NEW_START": ("INIT_MEDC_1",),
     "CTM_ISAM": ("SA_IOLIST",),
     "CTM_ISAM !ISAM_NEW_START": ("ISAM_PREVDAY",),

@@ -25,7 +25,7 @@ def regions_of(path: str) -> dict[str, list[str]]:
         if not label:
             break
         if file != "N/A":
-            regions.setdefault(file, []).extend([variable] * (variable != "ALL"))
+            regions.setdefault(file, []).append(variable)
     return regions
 
 
@@ -34,7 +34,7 @@ def has_species(path: str, name: str) -> bool:
 
 
 def _items(path: str) -> list[str]:
-    """In capitals, as the model takes them. None if the file cannot be read."""
+    """In capitals, as the model takes them. A file that cannot be read has none."""
     try:
         facts = os.stat(path)  # noqa: PTH116
         return _read(path, facts.st_mtime_ns, facts.st_size)

@@ -62,8 +62,10 @@ class Backquotes:
 
     def _may_change(self, file: str, variables: Variables) -> bool:
         folders = filter(None, map(variables.environment.get, ("OUTDIR", "LOGDIR")))
+        # A program of the user's is not taken to rewrite a table that is kept elsewhere.
+        is_kept = posixpath.dirname(file) != variables.cwd and os.path.isfile(file)  # noqa: PTH113
         return bool(
-            self._made.maker_of(file, self._made.count)
+            self._made.maker_of(file, self._made.count, is_aimed=is_kept)
             or _LOG.search(file)
             or file.startswith(("/proc/", "/sys/", "/dev/", "/etc/"))  # the node has its own
             or any(file.startswith(f"{posixpath.normpath(folder)}/") for folder in folders)

@@ -22,8 +22,9 @@ _FILLS_ITS_FOLDER = ("tar", "unzip", "wget", "curl", "ftp", "lftp", "sftp", "7z"
 # Scripts, and the programs that take the names of their outputs from the environment.
 _MAKES_ANYTHING = re.compile(
     r"(?:t?c|ba|k|z)?sh|python[\d.]*|perl|Rscript|ncl|make|ssh|xargs|eval|sbatch|parallel"
-    r"|m3\w+|mtx\w+|[ib]con|mcip|combine|.*\.(?:c?sh|py|pl|exe)"
+    r"|m3\w+|mtx\w+|[ib]con|mcip|.*\.(?:c?sh|py|pl|exe)"
 )
+_POST_PROCESSES = re.compile(r"combine|sitecmp|hr2day", re.IGNORECASE)
 _PACKED = re.compile(r"\.(?:gz|bz2|xz|zst|Z)$")
 _WILD = re.compile(r"[*?[]")
 
@@ -52,13 +53,15 @@ class Made:
     def add_folder(self, path: str) -> None:
         self._folders.update(_upwards(path))
 
-    def maker_of(self, path: str, among_first: int) -> Maker | None:
+    def maker_of(self, path: str, among_first: int, is_aimed: bool = False) -> Maker | None:
+        """`is_aimed` leaves out the commands that could write anywhere."""
         path = posixpath.normpath(path)
         makers = (
             maker
             for folder in _upwards(path)
             for (place, _), (number, maker) in self._by_folder.get(folder, {}).items()
             if number < among_first
+            and not (is_aimed and place == ANYWHERE)
             and (place == folder or fnmatchcase(path, place) or fnmatchcase(path, f"{place}/*"))
         )
         return max(makers, key=lambda maker: maker.is_sure, default=None)
@@ -67,6 +70,8 @@ class Made:
         """Where a command writes, and whether that is sure. What is unknown in it is a `*`."""
         folder, program = posixpath.split(argv[0])
         operands = [word for word in argv[1:] if not word.startswith("-")]
+        if _POST_PROCESSES.search(program):
+            return
         if program in _COPIES and operands:
             yield from ((place, True) for place in self._copies(argv, operands, cwd))
         elif program == "tee":

@@ -19,6 +19,7 @@ _BARE = re.compile(
     rf"""{_IN_DOUBLE_QUOTES.pattern}|"(?P<double>[^"]*)"|'(?P<single>[^']*)'|\\(?P<escaped>.)"""
 )
 _WORD = re.compile(r"[^ \t\n]+")  # to csh, a carriage return is a letter
+_WILD, _WILD_OR_SPACE = re.compile(r"[*?[{]"), re.compile(r"[*?[{\s]")
 _MODIFIERS: dict[str, Callable[[str], str]] = {
     "h": lambda value: value.rpartition("/")[0] if "/" in value else value,
     "t": posixpath.basename,
@@ -59,12 +60,18 @@ class Variables:
 
     def matched(self, words: Sequence[str]) -> Words:
         """What a command would get. Which files match a wildcard shows only in a run."""
+        arguments: list[str] = []
         for word in words:
-            bare = self.expand(_unquoted(word))
-            if re.search(r"[*?[{]" if _unquoted(word) == word else r"[*?[{\s]", bare):
+            value = self.expand(word)
+            if (bare := _unquoted(word)) == word:
+                is_known = not _WILD.search(value)
+                arguments += _WORD.findall(value)
+            else:
+                is_known = not _WILD_OR_SPACE.search(self.expand(bare))
+                arguments.append(value)
+            if not is_known or value == UNKNOWN:
                 return (UNKNOWN,)
-        arguments = tuple(self.arguments(words))
-        return (UNKNOWN,) if UNKNOWN in arguments else arguments
+        return tuple(arguments)
 
     def evaluate(self, words: Sequence[str]) -> str:
         try:
