@@ -83,6 +83,36 @@ def test_a_users_script_runs_unchanged_on_two_nodes(lab, start):
     assert lab.leftovers() == []
 
 
+def test_srun_the_images_tools_and_a_first_rank_that_says_nothing(lab, start):
+    case, job = start(days=1, ranks_per_node=1, cmaq={"layout": "auto"})
+    elsewhere = lab.workdir()
+    text = re.sub(
+        r"(?s)mpirun --bind.*?NPROCS", "/usr/bin/srun -n64 --mpi=pmi2", case.script.read_text()
+    )
+    case.script.write_text(text)
+    (post := case.script.with_name("run_combine.csh")).write_text(
+        "#!/bin/csh -f\nset BINDIR = /no/such/BLD_combine_v55_gcc\nset EXEC = combine_v55.exe\n"
+        "/usr/bin/time ${BINDIR}/${EXEC}\ntime $BINDIR/ICON_v55.exe\n"
+    )
+    post.chmod(0o755)
+    case.edit(
+        "  setenv NEW_START false",
+        f"setenv INFILE1 $OUTDIR/CCTM_CONC_$CTM_APPL.nc; setenv OUTFILE {elsewhere}/out\n"
+        "./run_combine.csh\nm3xtract INFILE1 <<EOF\nanswer\nEOF\nsrun -N2 hostname",
+    )
+    case.fault(2018365).write_text("quiet")
+    assert job.submit().wait() == "COMPLETED", job.log + script_log(job)
+    assert case.state(20181231) == unbroken_state(1)
+    assert "SUCCESSFULLY" not in script_log(job)
+    assert {"node1", "node2"} <= {*script_log(job).split()}
+    assert [" ".join(line.split()) for line in (elsewhere / "out").read_text().splitlines()] == [
+        f"combine in {job.image.name} 2018365 from 1",
+        f"icon in {job.image.name} 2018365 from 1",
+        f"m3xtract in {job.image.name} INFILE1 answer 2018365 from 1",
+    ]
+    assert "the image's combine ran" in job.log
+
+
 def test_a_day_that_fails_fails_the_job_with_the_rank_logs_error(start):
     case, job = start()
     case.fault(2018365).write_text("abort")
@@ -161,7 +191,7 @@ LAUNCH = "/usr/bin/time -p mpirun"
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (LAUNCH, "`echo $CMAQ_HOME | cat`/openmpi/bin/mpirun", "started CCTM past aircask"),
+        (LAUNCH, "sh -c $CMAQ_HOME/openmpi/bin/mpirun", "started CCTM past aircask"),
         ("$BLD/$EXEC", "$0", r"would start \S+run_cctm.csh on every rank"),
         (
             "$BLD/$EXEC",
@@ -173,9 +203,19 @@ LAUNCH = "/usr/bin/time -p mpirun"
             "`echo BCON_20190101.nc | cat`",
             r"BCON_20190101.nc\) holds 2019-01-01 00:00 to .* needs 2018-12-31 00:00 to",
         ),
+        ("@ days++", "setenv INFILE1 absent; mcip", "not started, because the image's mcip ended"),
+        ("@ days++", "hr2day", "hr2day ended with status 125"),
         ("@ days++", "echo $typo", "(?s)no launch of CCTM.*typo: Undefined variable"),
     ],
-    ids=["bypass", "script on every rank", "version", "boundary times", "script error"],
+    ids=[
+        "bypass",
+        "script on every rank",
+        "version",
+        "boundary times",
+        "failing tool",
+        "absent tool",
+        "script error",
+    ],
 )
 def test_what_only_the_running_script_shows_fails_the_job(
     aircask, standin, tmp_path, old, new, words
@@ -231,4 +271,5 @@ def test_init_scales_a_stream_and_refuses_without_leaving_anything(aircask, stan
     assert "'NY', 'STATE_MASKS', 'NY',\n/\n&Next" in Path(day.file("DESID_CTRL_NML")).read_text()
     assert day.file("STATE_MASKS") == f"{tmp_path}/run/data/12NE3/GRIDMASK_STATES.nc"
     assert "CONC_SPCS" not in day.environment
+    assert Path(day.line.command[0]).samefile(tmp_path / "run" / BLD / "CCTM_v55.exe")
     assert "not an empty folder" in init().stderr

@@ -60,9 +60,6 @@ def test_a_good_case_passes_and_its_script_is_not_run(case):
             "is for cracmm2, and the image is built for cb6r5",
         ),
         ("CTM_WB_DUST N", "CTM_ISAM Y", "built without ISAM"),
-        ("-p mpirun", "-p /opt/mpi/bin/mpirun", "line \\d+: /opt/mpi/bin/mpirun would bypass"),
-        ("-p mpirun", "-p srun", "srun would bypass"),
-        ("( /usr/bin/time -p", "( $BLD/$EXEC ; echo", "CCTM_v55.exe would bypass"),
         ("cd ../..", "srun -n 4 ./run_cctm.csh\nexit", "starts a whole script once per task"),
         ("cd ../..", "mpirun csh run_cctm.csh\nexit", "starts a whole script once per task"),
     ],
@@ -142,68 +139,6 @@ def next_label(case):
     return segment and segment.label
 
 
-def test_it_goes_on_after_the_last_day_whose_cgrid_is_whole(tmp_path):
-    case = finish(Case(tmp_path, days=4), 3)
-    case.cgrid(20181231).unlink()
-    assert next_label(case) == "2019-01-03"
-    assert findings(case) == findings(case, "warn") == ""
-    os.truncate(case.cgrid(20190102), 99)
-    assert next_label(case) == "2019-01-02 to 2019-01-03"
-    assert [path.name for path in case.outputs.glob("*.nc")] == [case.cgrid(20190101).name]
-    assert CMAQ.simulated_days(case.job) == 3
-
-
-def test_a_finished_run_is_left_alone_until_it_is_lengthened_or_told_to_start_again(tmp_path):
-    case = finish(Case(tmp_path, days=3).edit("2019-01-02", "2019-01-01"), 2)
-    assert next_label(case) is None
-    assert next_label(case.edit('"2019-01-01"', '"2019-01-02"')) == "2019-01-02"
-    assert findings(case, "warn") == ""
-    assert "has changed since 2019-01-01 ran" in findings(case.edit("DUST N", "DUST Y"), "warn")
-    assert next_label(case.write_job(cmaq={"resume": False})) == "2018-12-31 to 2019-01-02"
-    assert len(list(case.outputs.glob("set-aside.*/CCTM_CGRID*"))) == 2
-    assert not CMAQ.can_resume(case.job)
-    # Only the first day of the second pass is done, whatever the first pass left.
-    write_header(finish(case, 1).cgrid(20190101), date(2019, 1, 2), records=1)
-    assert next_label(case.write_job(cmaq={})) == "2019-01-01 to 2019-01-02"
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "words"),
-    [
-        ("START_DATE", "BEGIN", "it does not set START_DATE itself"),
-        ("TODAYG = ${START_DATE}", "TODAYG = 2018-12-31", "does not begin at 2019-01-01"),
-        (
-            "@ days++",
-            "@ days++; setenv COUNT $days",
-            "COUNT would be 1, and in an unbroken run .* 2",
-        ),
-        ("set days = 0", "set days = 0; if ( -d $OUTDIR ) rm -r $OUTDIR/*.nc", "it removes /"),
-        ("set days = 0", "set days = 0; rm -rf $CMAQ_DATA", "it removes /"),
-    ],
-)
-def test_a_script_that_cannot_be_resumed_safely_is_refused(case, old, new, words):
-    case.edit(old, new)
-    assert re.search(f"cannot go on by itself: .*{words}", findings(case, "warn"))
-    assert not CMAQ.can_resume(case.job)
-    assert re.search(f"2018-12-31 is finished.*{words}", findings(finish(case, 1)))
-    with pytest.raises(InputError, match=words):
-        next_label(case)
-    assert case.cgrid(20181231).exists()
-
-
-def test_a_script_that_cannot_be_followed_runs_once_and_never_over_finished_days(case):
-    def hide_the_days():
-        return case.edit('"2019-01-01"', "`cat last_day`")
-
-    text = case.script.read_text()
-    assert "does not show its days" in findings(hide_the_days(), "warn")
-    assert next_label(case) == "run_cctm.csh"
-    case.script.write_text(text)
-    finish(case, 1)
-    with pytest.raises(InputError, match="2018-12-31 is finished, and the script might delete it"):
-        next_label(hide_the_days())
-
-
 def test_the_outputs_of_a_crashed_day_are_moved_aside(case):
     left = [
         case.outputs / "CCTM_CONC_v55_gcc_Test_20190101.nc",
@@ -223,7 +158,7 @@ def test_the_outputs_of_a_crashed_day_are_moved_aside(case):
     assert [file.exists() for file in (*left, kept)] == [False, False, False, True]
 
 
-@pytest.mark.parametrize(("text", "words"), [("{", "is damaged"), ('{"format": 2}', "newer")])
+@pytest.mark.parametrize(("text", "words"), [("{", "is damaged"), ('{"format": 3}', "newer")])
 def test_a_bad_list_of_days_is_never_taken_for_an_empty_one(case, text, words):
     finish(case, 1)
     next(case.home.rglob("days.json")).write_text(text)
@@ -242,6 +177,55 @@ def test_a_day_needs_its_status_its_words_and_its_cgrid(case):
     assert missing() == []
     assert missing(status=32) == ["it exited with status 32"]
     assert missing(output="") == ["it did not say PROGRAM COMPLETED SUCCESSFULLY"]
+
+
+def test_the_other_ranks_logs_can_speak_for_the_first(case):
+    def missing(*texts):
+        for rank, text in enumerate(texts):
+            (case.script.parent / f"CTM_LOG_{rank:03}.v55_gcc_Test_20181231").write_text(text)
+        return list(evidence.missing_evidence(first_day(case.job), 0, ""))
+
+    write_header(case.cgrid(20181231), SECOND_DAY, records=1)
+    good, unsaid = (
+        "|>---   PROGRAM COMPLETED SUCCESSFULLY   ---<|",
+        ["it did not say PROGRAM COMPLETED SUCCESSFULLY"],
+    )
+    assert missing("") == unsaid
+    assert missing("", good, good) == []
+    assert missing("", good, "") == unsaid
+    assert missing(" *** ERROR ABORT in subroutine WR_CGRID", good, good) == unsaid
+    assert missing(" *** FATAL ERROR shutting down Models-3 I/O *** ", good, good) == unsaid
+    case.edit("CTM_ABFLUX N", "CTM_ABFLUX Y; setenv MEDIA_CONC /media.nc")
+    assert missing(good) == ["it left no MEDIA_CONC for the next day (/media.nc)"]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "ranks"),
+    [
+        ("$MPI/mpirun -np $NPROCS", 4),
+        ("$MPI/mpiexec.hydra -bootstrap slurm -n 4", 4),
+        ("srun -n4 --mpi=pmi2", 4),
+        ("srun -J cmaq -c 1 -N 2 --ntasks 4 --cpu-bind cores numactl -l", 4),
+        ("srun -l", None),
+        ("", None),
+    ],
+)
+def test_other_launchers(case, launcher, ranks):
+    text = re.sub(r"(?s)mpirun --bind.*?NPROCS", launcher, case.script.read_text())
+    case.script.write_text(
+        text.replace("cd ../..", "set MPI = /no/such; srun mkdir cmaq\ncd ../..")
+    )
+    assert findings(case) == findings(case, "warn") == ""
+    line = first_day(case.job).line
+    assert (line.ranks, line.command) == (ranks, (f"{case.home / BLD}/CCTM_v55.exe",))
+
+
+@pytest.mark.parametrize("arguments", [[FIRST_DAY.isoformat(), 2], "2018-12-31  2"])
+def test_arguments(case, arguments):
+    case.edit('"2018-12-31"', "$1").edit("NPROW =  2", "NPROW = $argv[2]")
+    case.write_job(cmaq={"arguments": arguments})
+    assert "2018-12-31 to 2019-01-01, 2 runs of CCTM" in findings(case, "ok")
+    assert CMAQ.lay_out(case.job, 4) == {"npcol": 2, "nprow": 2}
 
 
 def test_the_first_error_is_that_of_the_rank_that_stopped_first(case):

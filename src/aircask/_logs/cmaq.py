@@ -26,6 +26,7 @@ _LINES = patterns(
     ranks=r"Number of Processors = +(\d{1,9})\s",
     reported_ranks=r"Number of Processes: +(\d{1,9})\s",
     reported_days=r"Number of Simulation Days: +(\d{1,6})\s",
+    passed_over=r"aircask passed over the finished launches: (\d{1,6})\b",
     success=r"PROGRAM COMPLETED SUCCESSFULLY",
     elapsed=rf"The elapsed time for this simulation was +{NUMBER} sec",
     total=rf"Total Time = *{NUMBER}(?:\s|(?<=\.\d\d))",  # not a number that was cut off
@@ -57,7 +58,7 @@ def read(blocks: Iterable[str]) -> Log:
         for kind, match in events(rest, _LINES):
             counts[kind] += 1
             first.setdefault(kind, match)
-            if kind in ("elapsed", "total", "reported_days"):
+            if kind in ("elapsed", "total", "reported_days", "passed_over"):
                 sums[kind] += float(match[1])
             elif kind.endswith("ranks"):
                 ranks[kind].add(int(match[1]))
@@ -67,7 +68,9 @@ def read(blocks: Iterable[str]) -> Log:
 
     # The script prints its timing report after a failed day too, so count the days that ended.
     # Version 5.3.2 prints only the elapsed time, and no word of success.
-    begun = max(counts["day"], counts["version"], int(sums["reported_days"]), 1)
+    # A resumed script's report counts the days of the earlier starts too.
+    in_report = int(sums["reported_days"] - sums["passed_over"])
+    begun = max(counts["day"], counts["version"], in_report, int(not counts["passed_over"]))
     ended = max(counts["elapsed"], counts["success"])
     reported = bool(counts["reported_days"] or counts["total"])
     script_ended = bool(counts["total"] or not (counts["day"] or reported))

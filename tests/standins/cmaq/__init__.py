@@ -23,6 +23,7 @@ MODEL = {
     "variants": {"mechanism": MECHANISM, "deposition": "m3dry", "isam": False, "ddm3d": False},
 }
 BLD = f"CCTM/scripts/BLD_CCTM_v55_gcc_{MECHANISM}_m3dry"
+TOOLS = ("combine", "icon", "bcon", "mcip", "sitecmp")
 FIRST_DAY = date(2018, 12, 31)
 STATIC_INPUTS = {"INIT_CONC_1": "ICON.nc", "OCEAN_1": "OCEAN.nc", "STK_GRPS_001": "stacks.nc"}
 STATIC_INPUTS |= {name: f"{name}.nc" for name in ("GRID_CRO_2D", "GRID_DOT_2D", "LUFRAC_CRO")}
@@ -146,14 +147,21 @@ def _add_host_program(root, name):
             shutil.copy(library, folder)
 
 
-def make_image(base, folder):
+def make_image(base, folder, **model):
     def fill(root):
         home = root / "opt/aircask/model"
         write_tree(home)
         (home / "BLD").symlink_to(BLD)
         stock = re.sub(r"(?m)^.*module.*\n", "", (HERE / "run_cctm.csh").read_text())
         (home / "CCTM/scripts/run_cctm_Bench_2018_12NE3_CB6R5.csh").write_text(stock)
+        # As the recipe installs them: in bin, with a link where the stock scripts look.
+        (home / BLD / "CCTM_v55.exe").unlink()
+        (home / BLD / "CCTM_v55.exe").symlink_to("../../../../aircask/bin/cctm")
+        for name in (*TOOLS, "m3xtract"):
+            shutil.copy(HERE / "tool.sh", root / "opt/aircask/bin" / name)
         for name in ("tcsh", "bc", "time"):
             _add_host_program(root, name)
 
-    return make_standin_image(base, folder, MODEL, {"cctm": HERE / "cctm.c"}, fill)
+    programs = {name: f"/opt/aircask/bin/{name}" for name in ("cctm", *TOOLS)}
+    entry = MODEL | {"executables": programs} | model
+    return make_standin_image(base, folder, entry, {"cctm": HERE / "cctm.c"}, fill)

@@ -5,6 +5,7 @@
  * A file `fault.YYYYDDD` in the working directory spoils that day:
  *   abort   the last rank aborts with code 0, and says why in its own log only
  *   half    rank 0 aborts with code 0 halfway through CGRID
+ *   quiet   rank 0 ends well without saying so
  *   wait    it makes the file `waiting`, and waits for as long as the fault file exists
  */
 #include <mpi.h>
@@ -52,13 +53,29 @@ static long state_at_start(void) {
 static void write_cgrid(int date, long state) {
     struct tm end = {.tm_year = date / 1000 - 1900, .tm_mday = date % 1000 + 1};
     char command[1024];
+    int time = atoi(file_of("CTM_STTIME"));
     timegm(&end);
     snprintf(command, sizeof command,
              "ncdump \"$INIT_CONC_1\" | sed 's/:SDATE = .*/:SDATE = %d%03d ;/; "
-             "s/:STATE = .*/:STATE = %ld ;/; /^ TFLAG =/{n;s/.*/ %d%03d, 0 ;/}' "
+             "s/:STIME = .*/:STIME = %d ;/; "
+             "s/:STATE = .*/:STATE = %ld ;/; /^ TFLAG =/{n;s/.*/ %d%03d, %d ;/}' "
              "| ncgen -o \"$S_CGRID\"",
-             end.tm_year + 1900, end.tm_yday + 1, state, end.tm_year + 1900, end.tm_yday + 1);
+             end.tm_year + 1900, end.tm_yday + 1, time, state,
+             end.tm_year + 1900, end.tm_yday + 1, time);
     if (system(command)) give_up("WR_CGRID", "Could not create", "S_CGRID");
+}
+
+/* An option with a memory of its own leaves it for the next day. */
+static void write_other_restarts(void) {
+    const char *options[][2] = {{"CTM_ABFLUX", "MEDIA_CONC"},        {"CTM_BIOGEMIS", "SOILOUT"},
+                                {"CTM_BIOGEMIS_BE", "BEIS_SOILOUT"}, {"CTM_ISAM", "SA_CGRID_1"},
+                                {"CTM_BIOGEMIS_MG", "MEGAN_SOILOUT"}};
+    char command[4096];
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
+        snprintf(command, sizeof command, "cp \"$S_CGRID\" '%s'", file_of(options[i][1]));
+        if (strchr("YT", *file_of(options[i][0])) && system(command))
+            give_up("WR_RESTART", "Could not create", options[i][1]);
+    }
 }
 
 static void check_setup(void) {
@@ -116,7 +133,8 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
 
     if (rank == 0) write_cgrid(date, sum);
-    say("|>---   PROGRAM COMPLETED SUCCESSFULLY   ---<|");
+    if (rank == 0) write_other_restarts();
+    if (rank || strcmp(fault, "quiet")) say("|>---   PROGRAM COMPLETED SUCCESSFULLY   ---<|");
     say("The elapsed time for this simulation was       0.1 seconds.");
     return MPI_Finalize();
 }

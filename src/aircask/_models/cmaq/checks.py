@@ -8,11 +8,13 @@ from aircask._errors import Check, InputError
 from aircask._image.reading import Image
 from aircask._job.job import Job
 from aircask._models._image_files import model_of
-from aircask._models.cmaq.course import Course, obstacle_to_resuming, plan_course
+from aircask._models.cmaq.copies import shell_flags
+from aircask._models.cmaq.course import Course, changed_unseen, obstacle_to_resuming, plan_course
 from aircask._models.cmaq.csh.syntax import read_script
 from aircask._models.cmaq.day import Day
+from aircask._models.cmaq.finished import Finished, refuse_other_launches
 from aircask._models.cmaq.forecast import Forecast, forecast, script_of
-from aircask._models.cmaq.host import missing_tools, shell_flags
+from aircask._models.cmaq.host import missing_tools
 from aircask._models.cmaq.input_checks import check_headers
 from aircask._models.cmaq.launch_checks import check_build, check_file_system, check_ranks
 from aircask._models.cmaq.ledger import Ledger
@@ -20,8 +22,6 @@ from aircask._models.cmaq.leftovers import find_leftovers
 from aircask._models.cmaq.presence import check_presence
 from aircask._models.cmaq.table import CmaqTable
 from aircask._plan.placement import counted
-
-PLAIN_MPIRUN = "Start it with plain `mpirun -np $NPROCS $BLD/$EXEC`, without a folder."
 
 
 def check_job(job: Job, image: Image | None) -> Iterator[Check]:
@@ -44,7 +44,7 @@ def check_job(job: Job, image: Image | None) -> Iterator[Check]:
     except InputError as error:
         yield Check("script", "fail", error.message, error.fix)
         seen = forecast(job, text)
-        course = Course(text, seen, [], seen.days, is_done=False, notes=())
+        course = Course(text, seen, Finished(), seen.days, is_done=False, notes=())
     yield from _launches(course.seen, script)
     yield from _progress(job, course)
     if course.is_done or not (day := next(iter(course.remaining), course.seen.first)):
@@ -65,11 +65,6 @@ def _launches(seen: Forecast, script: Path) -> Iterator[Check]:
             "and the copies would collide",
             "Name the script that calls mpirun on CCTM as the job's script.",
         )
-    elif launch := seen.bypass:
-        detail = (
-            f"{script}, line {launch.line}: {launch.argv[0]} would bypass aircask and the image"
-        )
-        yield Check("launch", "fail" if launch.certain else "warn", detail, PLAIN_MPIRUN)
     elif seen.doubt:
         detail = f"reading {script} does not show its days: {seen.doubt}"
         yield Check("script", "warn", detail, "Each day is checked as it is launched.")
@@ -89,16 +84,26 @@ def _progress(job: Job, course: Course) -> Iterator[Check]:
     if course.is_done:
         yield Check("resume", "warn", "every day is finished, so the job will do nothing", again)
         return
-    if course.warning:
-        yield Check("resume", "warn", course.warning, again)
-    if course.finished:
-        yield Check("resume", "ok", f"it goes on with {course.remaining[0].label}")
-    elif job.table(CmaqTable).resume and (obstacle := obstacle_to_resuming(job)):
+    ledger, finished = Ledger.read(job), course.finished
+    try:
+        refuse_other_launches(finished, ledger, job, on_paper=True)
+    except InputError as error:
+        yield Check("resume", "fail", error.message, error.fix)
+    if warning := changed_unseen(job, finished):
+        yield Check("resume", "warn", warning, again)
+    resumes = job.table(CmaqTable).resume
+    if finished.days:
+        rest = f"with {course.remaining[0].label}" if course.remaining else "after the last day"
+        yield Check("resume", "ok", f"it goes on {rest}")
+    elif resumes and (obstacle := obstacle_to_resuming(job)):
         detail = f"if the job is cut off it cannot go on by itself: {obstacle}"
         yield Check("resume", "warn", detail, "Ask for enough time, on nodes that stay.")
-    if files := find_leftovers(course.remaining, course.finished):
+    elif resumes and course.seen.doubt and (last := ledger.last_intact):
+        yield Check("resume", "ok", f"{last.label} is finished, and the job passes over it")
+    if files := find_leftovers(course.remaining, finished.days):
         detail = f"the days to run have {counted(len(files), 'file')} already, such as {files[0]}"
-        yield Check("outputs", "warn", detail, "The job moves them aside. Nothing is deleted.")
+        fix = "The job moves them aside. To keep finished days, set adopt under [cmaq]."
+        yield Check("outputs", "warn", detail, fix)
 
 
 def _inputs(job: Job, days: Sequence[Day]) -> Iterator[Check]:

@@ -1,31 +1,30 @@
 """What is left to run, and the text of the script that runs it.
 
-The user's file is never changed. The job runs a copy, which differs only where the job file asks
-for another layout, or where finished days must be passed over: started from the top, a run script
-deletes each day's outputs before it launches that day again.
+The user's file is never changed. The job's text differs from it only where the job file asks for
+another layout. No date is ever rewritten: replay.py tells how finished days are passed over.
 """
 
 import hashlib
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
 from aircask._errors import InputError
 from aircask._job.job import Job
 from aircask._models.cmaq.benchmarks import load_benchmarks
-from aircask._models.cmaq.csh.syntax import assignment, encoded, read_script, with_value
+from aircask._models.cmaq.copies import PROGRAMS
+from aircask._models.cmaq.csh.instrument import instrumented
+from aircask._models.cmaq.csh.syntax import Unreadable, encoded, read_script, with_value
 from aircask._models.cmaq.day import Day
+from aircask._models.cmaq.finished import Finished, finished_of
 from aircask._models.cmaq.forecast import Forecast, forecast, forecast_script, script_of
 from aircask._models.cmaq.launch_checks import layout_of, size_of
 from aircask._models.cmaq.layout import Layout, choose_layout, read_pair
-from aircask._models.cmaq.ledger import Entry, Ledger
+from aircask._models.cmaq.ledger import Ledger
 from aircask._models.cmaq.table import CmaqTable
 
-SET_BY_RESUMING = ("START_DATE", "NEW_START")
 BY_HAND = (
     "To go on, set START_DATE to the next day and NEW_START to FALSE yourself, and set "
     "resume = false under [cmaq]. That key alone starts from the top."
@@ -36,15 +35,18 @@ BY_HAND = (
 class Course:
     text: str
     seen: Forecast  # of the whole run
-    finished: Sequence[Day]
+    finished: Finished
     remaining: Sequence[Day]  # empty too if the days cannot be foreseen
     is_done: bool
     notes: tuple[str, ...]
-    warning: str = ""
 
 
 def checksum(text: str) -> str:
     return hashlib.sha256(encoded(text)).hexdigest()
+
+
+def run_checksum(job: Job) -> str:
+    return checksum("\0".join([read_script(script_of(job)), *job.table(CmaqTable).arguments]))
 
 
 def settings_checksum(text: str) -> str:
@@ -54,12 +56,15 @@ def settings_checksum(text: str) -> str:
 
 def first_day(job: Job) -> Day | None:
     environment = tuple((os.environ | job.env).items())
-    return _first_day(read_script(script_of(job)), script_of(job), environment)
+    arguments = job.table(CmaqTable).arguments
+    return _first_day(read_script(script_of(job)), script_of(job), environment, arguments)
 
 
 @lru_cache(maxsize=1)  # it is asked once for every count of ranks that a node could take
-def _first_day(text: str, script: Path, environment: tuple[tuple[str, str], ...]) -> Day | None:
-    return forecast_script(text, script, dict(environment), most_days=1).first
+def _first_day(
+    text: str, script: Path, environment: tuple[tuple[str, str], ...], arguments: tuple[str, ...]
+) -> Day | None:
+    return forecast_script(text, script, dict(environment), 1, arguments).first
 
 
 def layout_for(job: Job, ranks: int) -> Layout | None:
@@ -75,7 +80,7 @@ def layout_for(job: Job, ranks: int) -> Layout | None:
         size = benchmark.columns, benchmark.rows
     if not size and not day:
         raise InputError(
-            'layout is "auto", and reading the script leads to no mpirun line that starts CCTM',
+            'layout is "auto", and reading the script leads to no launch of CCTM',
             'See that the script has one, or give the layout, such as "16x12".',
         )
     if not size:
@@ -105,93 +110,41 @@ def laid_out(job: Job, text: str) -> tuple[str, tuple[str, ...]]:
 
 
 def plan_course(job: Job, ledger: Ledger) -> Course:
-    original = read_script(script_of(job))
-    text, notes = laid_out(job, original)
+    """As far as reading shows. Where the job resumes, it has csh itself name the days."""
+    text, notes = laid_out(job, read_script(script_of(job)))
     seen = forecast(job, text)
-    entries = ledger.completed if job.table(CmaqTable).resume else []
+    finished = finished_of(seen.days, ledger, job)
+    remaining = seen.days[len(finished.days) :]
     if seen.doubt:
-        is_done = _is_done_unseen(entries, ledger.finished_script == checksum(original), seen)
-        return Course(text, seen, [], [], is_done, notes)
-
-    count, last = _finished(seen.days, entries)
-    finished, remaining = seen.days[:count], seen.days[count:]
-    warning = ""
-    if last and last.settings != settings_checksum(original):
-        warning = f"the script has changed since {last.label} ran, and the finished days are kept"
-    if last and remaining:
-        try:
-            text = starting_at(job, text, seen.days, count)
-        except InputError as error:
-            done = f"{last.label} is finished, and the script cannot be resumed after it"
-            raise InputError(f"{done}: {error}", BY_HAND) from None
-        notes += (f"{last.label} is finished, so the script starts at {remaining[0].label}",)
-    return Course(text, seen, finished, remaining, not remaining, notes, warning)
+        last = ledger.last_intact if job.table(CmaqTable).resume else None
+        is_done = bool(last) and ledger.finished_script == run_checksum(job)
+    else:
+        last = finished.entries[-1] if finished.entries else None
+        is_done = not remaining and finished.is_closed(ledger, job)
+    if last and not is_done and (obstacle := obstacle_to_resuming(job)):
+        raise cannot_resume(last.label, obstacle)
+    return Course(text, seen, finished, remaining, is_done, notes)
 
 
-def _finished(days: Sequence[Day], entries: Sequence[Entry]) -> tuple[int, Entry | None]:
-    """Up to the last day whose CGRID is still there. People remove earlier ones to save space."""
-    newest = {(e.start, e.end, Path(e.restart or "").name): (n, e) for n, e in enumerate(entries)}
-    count, last, order = 0, None, -1
-    for number, day in enumerate(days, 1):
-        restart = day.file("S_CGRID")
-        start, end = (time.isoformat() for time in day.span or ())
-        place, entry = newest.get((start, end, Path(restart or "").name), (-1, None))
-        # A day that ran before its predecessor did belongs to an earlier pass.
-        if entry and place > order:
-            order = place
-            if entry.is_intact(restart):
-                count, last = number, entry
-    return count, last
+def changed_unseen(job: Job, finished: Finished) -> str:
+    """A warning, for days of which format 1 of the ledger kept no variables to compare."""
+    settings = settings_checksum(read_script(script_of(job)))
+    for last in finished.entries[-1:]:
+        if last.variables is None and not last.adopted and last.settings != settings:
+            return f"the script has changed since {last.label} ran, and the finished days are kept"
+    return ""
 
 
-def _is_done_unseen(entries: Sequence[Entry], ran_to_its_end: bool, seen: Forecast) -> bool:
-    kept = [entry for entry in entries if entry.is_intact(entry.restart)]
-    if kept and not ran_to_its_end:
-        raise InputError(
-            f"{kept[-1].label} is finished, and the script might delete it or run it again: "
-            f"its days cannot be foreseen, because {seen.doubt}",
-            BY_HAND,
-        )
-    return bool(kept)
-
-
-def starting_at(job: Job, text: str, days: Sequence[Day], index: int) -> str:
-    """The script as it goes on with days[index]. Reading must show that it does exactly that."""
-    wanted = days[index]
-    is_compact = any(
-        re.fullmatch(r"""["']?\d{8}["']?""", found[0].removeprefix(found[1]))
-        for line in text.split("\n")
-        for found in assignment("START_DATE").finditer(line)
+def cannot_resume(label: str, reason: str) -> InputError:
+    return InputError(
+        f"{label} is finished, and the script cannot be resumed after it: {reason}", BY_HAND
     )
-    date = wanted.label[:10].replace("-", "" if is_compact else "-")
-    for name, value in zip(SET_BY_RESUMING, (f'"{date}"', "false"), strict=True):
-        text, count = with_value(text, name, value)
-        if not count:
-            raise InputError(f"it does not set {name} itself")
-
-    got = next(iter(forecast(job, text, most_days=1).days), None)
-    if got is None or got.span != wanted.span:
-        raise InputError(f"with START_DATE {date} it does not begin at {wanted.label}")
-    for name in sorted({*got.environment, *wanted.environment} - {*SET_BY_RESUMING}):
-        if got.environment.get(name) != wanted.environment.get(name):
-            raise InputError(
-                f"with START_DATE {date}, {name} would be {got.value(name) or 'unset'}, "
-                f"and in an unbroken run it is {wanted.value(name) or 'unset'}"
-            )
-    kept = [file for day in days[:index] for file in day.outputs]
-    for removed in sorted({*got.removes} - {*wanted.removes}):
-        if any(fnmatchcase(file, removed) or fnmatchcase(file, f"{removed}/*") for file in kept):
-            raise InputError(f"as it starts it removes {removed}, with finished days' outputs")
-    return text
 
 
 def obstacle_to_resuming(job: Job) -> str:
     """Empty if a run that is cut off can go on."""
-    text = read_script(script_of(job))
-    seen = forecast(job, text, most_days=2)
     try:
-        if len(seen.days) > 1:
-            starting_at(job, text, seen.days, 1)
-    except InputError as error:
-        return error.message
-    return seen.doubt
+        instrumented(read_script(script_of(job)), PROGRAMS, replays=True)
+    except Unreadable as reason:
+        return str(reason)
+    return ""

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from aircask._errors import InputError
@@ -17,6 +18,13 @@ SUCCESS = re.compile(r"PROGRAM COMPLETED SUCCESSFULLY", re.IGNORECASE)
 ABORT = "*** ERROR ABORT in subroutine"
 # The I/O API says why a read or write failed just before the model gives up.
 WARNING = ">>--->> WARNING"
+NOT_CLOSED = "FATAL ERROR shutting down"
+# In the words of csh, of other shells, and of time.
+NOT_FOUND = re.compile(
+    r"(\S+): [Cc]ommand not found|sh: \d+: (\S+): not found|time: cannot run (\S+): No such"
+)
+# They choose or describe the host's own build, for which the image stands in.
+NOT_MISSED = ("module", "ml", "size", "ompi_info", "mpif90", "mpifort", "nc-config", "nf-config")
 LINES_BEFORE, LINES_AFTER = 8, 2
 
 
@@ -31,18 +39,54 @@ def missing_evidence(day: Day, status: int, output: str) -> Iterator[str]:
     """The model can abort with status 0, so that alone proves nothing."""
     if status:
         yield f"it exited with status {status}"
-    logs = [*map(Path, filter(None, [day.file("LOGFILE")])), *day.rank_logs()[:1]]
-    if not any(map(SUCCESS.search, [output, *map(tail, logs)])):
+    if not _says_success(day, output):
         yield "it did not say PROGRAM COMPLETED SUCCESSFULLY"
     if not (restart := day.file("S_CGRID")):
         return
+    if not Path(restart).exists():
+        yield "it wrote no CGRID file"
+    elif flaw := flaw_of(Path(restart), day.span[1] if day.span else None):
+        yield flaw
+    else:
+        for name, file in day.restarts.items():
+            if not Path(file).exists():
+                yield f"it left no {name} for the next day ({file})"
+
+
+def _says_success(day: Day, output: str) -> bool:
+    """Each rank says so in its log once it has closed its files. The first one's words go to the
+    output too, and in good runs have been missing from both."""
+    logs = day.rank_logs()
+    main = [*map(Path, filter(None, [day.file("LOGFILE")])), *logs[:1]]
+    if any(map(SUCCESS.search, [output, *map(tail, main)])):
+        return True
+    first = "".join([output, *map(tail, logs[:1])])
+    others_do = bool(logs[1:]) and all(SUCCESS.search(tail(log)) for log in logs[1:])
+    return others_do and ABORT not in first and NOT_CLOSED not in first
+
+
+def flaw_of(restart: Path, end: datetime | None) -> str:
+    """Empty if a run can go on from this CGRID file at that time."""
     try:
-        header = read_header(Path(restart))
+        header = read_header(restart)
     except InputError as error:
-        yield error.message if Path(restart).exists() else "it wrote no CGRID file"
-        return
-    if day.span and not header.covers(day.span[1], day.span[1]):
-        yield f"its CGRID holds {header.times()}, and not {shown(day.span[1])}"
+        return error.message
+    if end and not header.covers(end, end):
+        return f"its CGRID holds {header.times()}, and not {shown(end)}"
+    if end and header.step and (lacking := header.unwritten(end)):
+        return f"its CGRID lacks {counted(len(lacking), 'variable')}, such as {lacking[0]}"
+    return ""
+
+
+def commands_not_found(logs: Iterable[Path]) -> list[str]:
+    names: dict[str, None] = {}
+    for log in logs:
+        with suppress(OSError), log.open("rb") as file:
+            for line in file:
+                if b"ot found" in line or b"cannot run" in line:
+                    found = NOT_FOUND.search(line[:1000].decode(errors="replace"))
+                    names |= dict.fromkeys(filter(None, found.groups()) if found else ())
+    return [name for name in names if name not in NOT_MISSED]
 
 
 def first_error(day: Day, output: str) -> str:

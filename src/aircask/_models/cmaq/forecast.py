@@ -2,17 +2,18 @@
 
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from aircask._errors import InputError
 from aircask._job.job import Job
-from aircask._models.cmaq.csh.reader import LAUNCHERS, Launch, launches
+from aircask._models.cmaq.csh.reader import Launch, launches
 from aircask._models.cmaq.csh.syntax import Unreadable
 from aircask._models.cmaq.csh.values import UNKNOWN
 from aircask._models.cmaq.day import Day
-from aircask._models.cmaq.mpirun_line import RANKS, MpirunLine, read_mpirun_line
+from aircask._models.cmaq.mpirun_line import RANKS, MpirunLine, read_launch
+from aircask._models.cmaq.table import CmaqTable
 
 MAX_LAUNCHES = 4000
 
@@ -22,7 +23,6 @@ class Forecast:
     first: Day | None = None  # even if only some of it is known
     days: list[Day] = field(default_factory=list)  # all of them, or none if there is a doubt
     doubt: str = ""
-    bypass: Launch | None = None  # the first launch that would not reach our mpirun
     per_rank: Launch | None = None  # the first that starts a script on every rank
     sourced: tuple[str, ...] = ()
 
@@ -34,15 +34,29 @@ def script_of(job: Job) -> Path:
 
 
 def forecast(job: Job, text: str, most_days: int | None = None) -> Forecast:
-    return forecast_script(text, script_of(job), os.environ | job.env, most_days)
+    arguments = job.table(CmaqTable).arguments
+    seen = forecast_script(text, script_of(job), os.environ | job.env, most_days, arguments)
+    for day in (*seen.days, *filter(None, [seen.first])):
+        give_ranks(job, day.line)
+    return seen
+
+
+def give_ranks(job: Job, line: MpirunLine) -> None:
+    """The job's own layout also overrules a count that the script spells out, as in srun -n64."""
+    if job.table(CmaqTable).layout != "script":
+        line.ranks = job.ranks
 
 
 def forecast_script(
-    text: str, script: Path, environment: Mapping[str, str], most_days: int | None = None
+    text: str,
+    script: Path,
+    environment: Mapping[str, str],
+    most_days: int | None = None,
+    arguments: Sequence[str] = (),
 ) -> Forecast:
     seen = Forecast()
     try:
-        for count, launch in enumerate(launches(text, script, environment)):
+        for count, launch in enumerate(launches(text, script, environment, arguments)):
             if count >= MAX_LAUNCHES:
                 raise Unreadable(f"it has more than {MAX_LAUNCHES:,} launches")
             _add(seen, launch, script)
@@ -51,7 +65,7 @@ def forecast_script(
     except Unreadable as reason:
         seen.doubt = seen.doubt or str(reason)
     if not seen.days:
-        seen.doubt = seen.doubt or "no mpirun line that starts CCTM is reached"
+        seen.doubt = seen.doubt or "no launch of CCTM is reached"
     if seen.doubt:
         seen.days = []
     return seen
@@ -65,17 +79,9 @@ def _add(seen: Forecast, launch: Launch, script: Path) -> None:
         return
     if not line.is_model and UNKNOWN not in line.command:
         return
-    if launch.argv[0] not in LAUNCHERS:
-        seen.bypass = seen.bypass or launch
     cwd = posixpath.join(launch.cwd, line.workdir or "").rstrip("/")
-    day = Day(
-        {**launch.environment, **line.variables},
-        cwd,
-        line,
-        launch.removes,
-        launch.tables,
-        launch.maker_of,
-    )
+    variables = {**launch.environment, **line.variables}
+    day = Day(variables, cwd, line, tables=launch.tables, maker_of=launch.maker_of)
     seen.first = seen.first or day
     seen.days.append(day)
     if not launch.certain:
@@ -87,15 +93,11 @@ def _add(seen: Forecast, launch: Launch, script: Path) -> None:
 
 def _line(launch: Launch, script: Path) -> MpirunLine:
     program, *words = launch.argv
-    if (alone := read_mpirun_line([program])).is_model:
-        return alone
     for index in reversed(range(1, len(words))):
-        if words[index] == UNKNOWN and words[index - 1].lstrip("-") in RANKS:
+        if words[index] == UNKNOWN and words[index - 1].lstrip("-") in (*RANKS, "ntasks"):
             del words[index - 1 : index + 1]
             break
     try:
-        return read_mpirun_line(words)
+        return read_launch([program, *words])
     except InputError as error:
-        if program not in LAUNCHERS:  # another launcher has other options
-            return MpirunLine(command=(UNKNOWN,))
         raise InputError(f"{script}, line {launch.line}: {error.message}", error.fix) from None

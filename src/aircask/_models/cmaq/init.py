@@ -24,6 +24,11 @@ STOCK_SCRIPTS = (
     "run_cctm_Bench_2018_12NE3.csh",
     "run_cctm_Bench_2016_12SE1.csh",
 )
+IN_THE_IMAGE = """\
+#!/bin/sh
+echo "$0 is in the image, and runs from a csh script in an aircask job" >&2
+exit 1
+"""
 CONFIGURATION = """\
 #!/bin/csh -f
 #> Only what a run needs. The image was built with config_cmaq.image.csh, which links to libraries
@@ -62,6 +67,7 @@ def init(request: Request) -> tuple[Path, Path]:
     with tempfile.TemporaryDirectory(dir=nearest, prefix=".aircask-") as scratch:
         home = Path(scratch, "home")
         copy_from_image(request.image, MODEL_FOLDER, home)
+        _replace_programs(home)
         _write_script(request, model, home, home / script)
         (home / "job.toml").write_text(job_text, encoding="utf-8")
         (home / "data").mkdir(exist_ok=True)
@@ -70,6 +76,14 @@ def init(request: Request) -> tuple[Path, Path]:
             (home / "data" / request.benchmark.name).symlink_to(request.data)
         move_into(home, folder)
     return folder / "job.toml", folder / script
+
+
+def _replace_programs(home: Path) -> None:
+    """They are links into the image, and stock scripts stop if a program is not there."""
+    for link in [path for path in home.rglob("*.exe") if path.is_symlink() and not path.exists()]:
+        link.unlink()
+        link.write_text(IN_THE_IMAGE)
+        link.chmod(0o755)
 
 
 def _refuse_bad(request: Request, model: Mapping[str, Any]) -> None:
@@ -114,7 +128,7 @@ def _write_script(request: Request, model: Mapping[str, Any], home: Path, script
     stock.set("compiler", "gcc")
     stock.set("VRSN", program.stem.removeprefix("CCTM_"))
     stock.set("MECH", model["mechanism"])
-    stock.set("BLD", f"${{CMAQ_HOME}}/{SCRIPTS}/{program.resolve().parent.name}")
+    stock.set("BLD", f"${{CMAQ_HOME}}/{SCRIPTS}/{program.parent.resolve().name}")
     stock.choose_case(
         benchmark, days, choose_layout(benchmark.columns, benchmark.rows, benchmark.ranks)
     )

@@ -10,10 +10,12 @@ from typing import Literal, Self
 from aircask._errors import InputError
 from aircask._job.job import Job
 from aircask._job.run import Run
+from aircask._models.cmaq.day import Day
+from aircask._models.cmaq.evidence import flaw_of
 from aircask._models.cmaq.forecast import script_of
 from aircask._paths import replacing
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
@@ -31,22 +33,33 @@ class Entry:
     configuration: list[str] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+    variables: dict[str, str] | None = None  # a checksum of each; format 1 has none
+    adopted: bool = False  # aircask did not see it run
 
     @property
     def days(self) -> float:
-        if self.status != "completed" or not self.start or not self.end:
+        if self.status != "completed" or self.adopted or not self.start or not self.end:
             return 0
         return (datetime.fromisoformat(self.end) - datetime.fromisoformat(self.start)) / timedelta(
             1
         )
 
+    @classmethod
+    def of(cls, day: Day) -> Self:
+        start, end = [time.isoformat() for time in day.span] if day.span else (None, None)
+        return cls(day.label, start, end, day.file("S_CGRID"))
+
     def is_intact(self, restart: str | None) -> bool:
         """Whether a run could go on from this day. `restart` is where its CGRID is now."""
-        try:
-            size = Path(restart or "").stat().st_size
-        except OSError:
+        if self.status != "completed" or not restart or not Path(restart).is_file():
             return False
-        return self.status == "completed" and size == self.restart_bytes
+        # People compress finished files, which changes their size and leaves them whole.
+        return Path(restart).stat().st_size == self.restart_bytes or self.is_whole(restart)
+
+    def is_whole(self, restart: str | None) -> bool:
+        if not restart or not self.end:
+            return False
+        return not flaw_of(Path(restart), datetime.fromisoformat(self.end))
 
 
 @dataclass
@@ -54,6 +67,8 @@ class Ledger:
     entries: list[Entry] = field(default_factory=list)
     logs: list[str] = field(default_factory=list)
     finished_script: str = ""  # a checksum of the script that last ran to its end
+    unchecked: list[str] = field(default_factory=list)  # variables that are not the script's own
+    not_found: list[str] = field(default_factory=list)  # commands that a verdict has named
     # Of the present segment:
     first_entry: int = 0
     settings: str = ""
@@ -68,6 +83,10 @@ class Ledger:
     def completed(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.status == "completed"]
 
+    @property
+    def last_intact(self) -> Entry | None:
+        return next((one for one in reversed(self.completed) if one.is_intact(one.restart)), None)
+
     @classmethod
     def read(cls, job: Job) -> Self:
         path = _path(job)
@@ -81,7 +100,7 @@ class Ledger:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(
                 f"{path}, the list of finished days, is damaged",
-                "Remove it, and set START_DATE and NEW_START in the script to go on by hand.",
+                "Remove it, and name the last finished day as adopt under [cmaq].",
             ) from None
 
     def write(self, job: Job) -> None:

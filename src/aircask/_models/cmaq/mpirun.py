@@ -1,12 +1,12 @@
-"""The mpirun that a run script finds in a job: it checks one day, launches it and judges it."""
+"""What answers a script's mpirun or srun in a job: it checks one day, launches and judges it."""
 
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from aircask._errors import OWN_FAILURE, AircaskError, InputError
@@ -16,8 +16,10 @@ from aircask._job.binds import binds_for, hidden_by_the_image
 from aircask._job.run import Run
 from aircask._launch import signals
 from aircask._models._image_files import model_of
-from aircask._models.cmaq import evidence
+from aircask._models.cmaq import evidence, progress, tools
 from aircask._models.cmaq.day import Day
+from aircask._models.cmaq.finished import checksums
+from aircask._models.cmaq.forecast import give_ranks
 from aircask._models.cmaq.headers import is_netcdf
 from aircask._models.cmaq.input_checks import check_headers
 from aircask._models.cmaq.launch_checks import (
@@ -26,10 +28,10 @@ from aircask._models.cmaq.launch_checks import (
     check_ranks,
     layout_of,
 )
-from aircask._models.cmaq.ledger import Entry, Ledger, flush
+from aircask._models.cmaq.ledger import Entry, Ledger, flush, folder_of
 from aircask._models.cmaq.leftovers import find_leftovers, set_aside
 from aircask._models.cmaq.logical_names import TABLES
-from aircask._models.cmaq.mpirun_line import read_mpirun_line
+from aircask._models.cmaq.mpirun_line import read_launch
 from aircask._models.cmaq.presence import check_presence
 from aircask._models.cmaq.table import CmaqTable
 
@@ -38,14 +40,15 @@ TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 ONCE_ONLY = "A run script runs once, and starts the ranks itself: name it as the job's script."
 
 
-def main(arguments: Sequence[str]) -> int:
-    if [word.lstrip("-") for word in arguments] in (["version"], ["V"], ["help"], ["h"]):
+def main(argv: Sequence[str]) -> int:
+    """`argv` begins with the launcher that the script named."""
+    if [word.lstrip("-") for word in argv[1:]] in (["version"], ["V"], ["help"], ["h"]):
         print("mpirun (aircask): starts the ranks in the job's image")
         return 0
     run = None
     try:
         run = Run.of_this_process(os.environ)
-        return _mpirun(run, arguments)
+        return _mpirun(run, argv)
     except (AircaskError, OSError) as error:
         print(f"aircask: error: {error}", file=sys.stderr)
         if run:
@@ -56,12 +59,19 @@ def main(arguments: Sequence[str]) -> int:
         return OWN_FAILURE
 
 
-def _mpirun(run: Run, arguments: Sequence[str]) -> int:
-    line = read_mpirun_line(arguments)
+def _mpirun(run: Run, argv: Sequence[str]) -> int:
+    line, launcher = read_launch(argv), Path(argv[0]).name
+    if progress.is_replaying(folder_of(run.job)):
+        raise AircaskError(f"{launcher} was started where aircask cannot pass over a finished day")
     if not line.command:
-        raise InputError("mpirun is given no program", "See that BLD and EXEC are set.")
+        raise InputError(f"{launcher} is given no program", "See that BLD and EXEC are set.")
     if line.is_script:
-        raise InputError(f"mpirun would start {' '.join(line.command)} on every rank", ONCE_ONLY)
+        command = " ".join(line.command)
+        raise InputError(f"{launcher} would start {command} on every rank", ONCE_ONLY)
+    if tool := tools.tool_named(line.command[0]):
+        return tools.main(tool, line.command)
+    if launcher == "srun" and not line.is_model:
+        os.execvp("srun", ["srun", *argv[1:]])
     for name in TASK_COUNTS:
         if os.environ.get(name, "1") != "1":
             raise InputError(f"the script runs as one of {os.environ[name]} tasks", ONCE_ONLY)
@@ -70,6 +80,7 @@ def _mpirun(run: Run, arguments: Sequence[str]) -> int:
     cwd = str(working_directory(os.environ))
     day = Day({**os.environ, **line.variables, "PWD": cwd}, cwd, line)
     if line.is_model:
+        give_ranks(run.job, line)
         return _run_day(run, day)
     return _launch(run, day, line.command)[0]
 
@@ -78,6 +89,9 @@ def _run_day(run: Run, day: Day) -> int:
     job, ledger = run.job, Ledger.read(run.job)
     if ledger.refusal or any(entry.status != "completed" for entry in ledger.of_this_segment):
         raise AircaskError(f"{day.label} is not started, because a launch before it failed")
+    if failure := progress.failed_tool(folder_of(job)):
+        raise AircaskError(f"{day.label} is not started, because {failure}")
+    progress.note(folder_of(job), progress.LAUNCH)
 
     def note(*notes: str) -> None:
         # Never after the launch, since the script takes the day's time from its last three lines.
@@ -89,7 +103,7 @@ def _run_day(run: Run, day: Day) -> int:
     model = model_of(open_image(job.image), "cmaq")
     note(f"the image's CCTM {model.get('version')} runs in place of {day.line.command[0]}")
     if day.line.dropped:
-        note(f"aircask places the ranks, so mpirun goes without: {' '.join(day.line.dropped)}")
+        note(f"aircask places the ranks, so the launch goes without: {' '.join(day.line.dropped)}")
     # Before the checks, for a script takes any CGRID that it finds as proof of a good day.
     note(*set_aside(find_leftovers([day]), f"an earlier attempt at {day.label}"))
     checks = [
@@ -107,26 +121,25 @@ def _run_day(run: Run, day: Day) -> int:
         ledger.write(job)
         raise AircaskError(f"{day.label} was not started:" + "".join(f"\n  {f}" for f in faults))
 
-    ledger.entries.append(entry := _entry(day, ledger.settings))
+    ledger.entries.append(entry := _entry(day, ledger, run))
     ledger.write(job)
     status, output = _launch(run, day, ("cctm", *day.line.command[1:]))
     _judge(entry, day, status, output)
+    if entry.status == "completed":
+        progress.begin(folder_of(job), entry)
     ledger.write(job)
     return status or int(entry.status == "failed")
 
 
-def _entry(day: Day, settings: str) -> Entry:
-    start, end = [time.isoformat() for time in day.span] if day.span else (None, None)
+def _entry(day: Day, ledger: Ledger, run: Run) -> Entry:
     layout = layout_of(day)
     sure = [file for name, file in day.inputs.items() if name not in TABLES]
     # Options that we do not know read more, such as lightning and masks.
-    others = [str(file) for file in _named_files(day) if is_netcdf(file)]
-    return Entry(
-        day.label,
-        start,
-        end,
-        day.file("S_CGRID"),
-        settings=settings,
+    others = [str(file) for file in tools.named_files(day) if is_netcdf(file)]
+    return replace(
+        Entry.of(day),
+        settings=ledger.settings,
+        variables=checksums(day, ledger, run.job),
         layout=asdict(layout) if layout else {},
         configuration=[file for name, file in day.inputs.items() if name in TABLES],
         inputs=list(dict.fromkeys([*sure, *others])),
@@ -149,7 +162,7 @@ def _judge(entry: Entry, day: Day, status: int, output: str) -> None:
 
 def _launch(run: Run, day: Day, command: Sequence[str]) -> tuple[int, str]:
     """Passes the output on as it comes. Returns the status, and the end of the output."""
-    binds = binds_for([*_named_files(day), *(Path(file).parent for file in day.outputs)])
+    binds = binds_for([*tools.named_files(day), *(Path(file).parent for file in day.outputs)])
     ranks = day.line.ranks or run.job.ranks
     # The job signals every process of the script. This one stays, to see how the launch ended.
     with (
@@ -171,14 +184,6 @@ def _launch(run: Run, day: Day, command: Sequence[str]) -> tuple[int, str]:
                     chunk = chunk[os.write(sys.stdout.fileno(), chunk) :]
     code = launch.returncode
     return code if code >= 0 else 128 - code, end.decode(errors="replace")
-
-
-def _named_files(day: Day) -> Iterator[Path]:
-    """Any variable can be a logical name: the namelists can define more."""
-    for name in day.environment:
-        if (file := day.file(name)) and os.path.isfile(file):  # noqa: PTH113  (it may be too long)
-            yield Path(file)
-    yield from map(Path, filter(None, [day.file("OUTDIR")]))
 
 
 if __name__ == "__main__":

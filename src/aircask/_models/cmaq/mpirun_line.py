@@ -1,4 +1,4 @@
-"""What a run script's mpirun line asks for, in the spellings of Open MPI, Intel MPI and MPICH."""
+"""What a run script's launch asks for, in the spellings of Open MPI, Intel MPI, MPICH and srun."""
 
 import posixpath
 import re
@@ -22,6 +22,13 @@ ONE_VALUE = (
     *("binding", "bootstrap", "launcher", "iface", "display", "output", "output-filename"),
 )
 MODEL_NAME = re.compile(r"cctm|cmaq", re.IGNORECASE)
+EXECUTABLE = re.compile(r"CCTM.*\.exe|cctm")
+SRUN_WITH_A_VALUE = (
+    *"nNcCpAJtoeiDwxmqrT",
+    *("ntasks", "nodes", "cpus-per-task", "ntasks-per-node", "partition", "account", "job-name"),
+    *("time", "output", "error", "chdir", "nodelist", "exclude", "distribution", "export"),
+    *("mpi", "cpu-bind", "cpu_bind", "mem", "mem-per-cpu", "hint", "constraint", "qos"),
+)
 SCRIPT_NAME = re.compile(r".*\.t?csh|t?csh")
 
 
@@ -47,6 +54,37 @@ def _is_model(word: str) -> bool:
     return bool(MODEL_NAME.search(name)) and not SCRIPT_NAME.fullmatch(name)
 
 
+def read_launch(argv: Sequence[str]) -> MpirunLine:
+    """A launcher and its arguments, or CCTM alone."""
+    name = posixpath.basename(argv[0])
+    if EXECUTABLE.fullmatch(name):
+        return MpirunLine(command=tuple(argv))
+    return _read_srun_line(argv[1:]) if name == "srun" else read_mpirun_line(argv[1:])
+
+
+def _read_srun_line(arguments: Sequence[str]) -> MpirunLine:
+    line, words = MpirunLine(), list(arguments)
+    while words and words[0].startswith("-"):
+        given = [option := words.pop(0)]
+        name, _, value = option[2:].partition("=") if option[1:2] == "-" else ("", "", option[2:])
+        name = name or option[1:2]
+        if name in SRUN_WITH_A_VALUE and not value and words:
+            given.append(value := words.pop(0))
+        if name in ("n", "ntasks"):
+            _take(line, "n", [value])
+        elif name in ("D", "chdir"):
+            line.workdir = value
+        elif name == "export":
+            for setting in value.split(","):
+                _take(line, "x", [setting])
+        else:
+            line.dropped.append(" ".join(given))
+    # srun starts all manner of programs, whose arguments may well have cmaq in their names.
+    names = map(posixpath.basename, words)
+    start = next((i for i, name in enumerate(names) if EXECUTABLE.fullmatch(name)), 0)
+    return _with_command(line, words, start)
+
+
 def read_mpirun_line(arguments: Sequence[str]) -> MpirunLine:
     line, words = MpirunLine(), list(arguments)
     while words and words[0].startswith("-"):
@@ -67,6 +105,10 @@ def read_mpirun_line(arguments: Sequence[str]) -> MpirunLine:
         raise InputError("mpirun is given several programs, with a colon", "Start only CCTM.")
     # What stands before the model is a wrapper for the host's build, or an unknown option's value.
     start = next((i for i, word in enumerate(words) if _is_model(word) and "=" not in word), 0)
+    return _with_command(line, words, start)
+
+
+def _with_command(line: MpirunLine, words: list[str], start: int) -> MpirunLine:
     if words and SCRIPT_NAME.fullmatch(posixpath.basename(words[0])):
         start = 0
     settings = (re.fullmatch(r"(\w+)=(.*)", word) for word in words[:start])

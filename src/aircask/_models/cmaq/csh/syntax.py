@@ -29,6 +29,13 @@ class Statement:
     line: int
     words: Words
     branches: list[tuple[Words, list["Statement"]]] = field(default_factory=list)
+    # Places in the script's text:
+    starts: tuple[int, ...] = ()  # of each word
+    end: int = 0  # of the command with its here-document, or of a block's first line
+    closed_at: int = 0  # the end of a block's last word
+
+    def rest(self, first: int) -> "Statement":
+        return Statement(self.line, self.words[first:], [], self.starts[first:], self.end)
 
 
 def read_script(path: Path) -> str:
@@ -69,22 +76,32 @@ def closing(words: Words, start: int) -> int:
     raise Unreadable("a parenthesis is not closed")
 
 
-def _commands(text: str) -> Iterator[Statement]:
-    lines = enumerate(text.split("\n"), 1)
+def statements(text: str) -> Iterator[Statement]:
+    """In the order of the text, with no regard to blocks."""
+    lines = enumerate(re.finditer(r"(?m)^.*", text), 1)
     for number, line in lines:
-        pieces = [line]
+        offset, pieces = line.start(), [line[0]]
         while pieces[-1].endswith("\\") and not split_comment(pieces[-1])[1]:
-            pieces[-1:] = [pieces[-1][:-1], next(lines, (0, ""))[1]]
-        words = tokens(" ".join(pieces))
+            following = next(lines, None)
+            pieces[-1:] = [pieces[-1][:-1], following[1][0] if following else ""]
+        # Two spaces for the backslash and the line break keep every word in its place.
+        found = [token for token in _TOKEN.finditer("  ".join(pieces)) if token[0][0] != "#"]
+        words, document_end = tuple(token[0] for token in found), 0
         if "<<" in words[:-1]:
-            end = words[words.index("<<") + 1]
-            next((line for _, line in lines if line.strip() in (end, end.strip("'\""))), None)
+            last = words[words.index("<<") + 1]
+            ends = (line.end() for _, line in lines if line[0].strip() in (last, last.strip("'\"")))
+            document_end = next(ends, len(text))
         start = depth = 0
         for index, word in enumerate((*words, ";")):
             depth += (word == "(") - (word == ")")
-            if word == ";" and (depth <= 0 or index == len(words)):
+            # A here-document follows the whole line, so its command cannot be parted from the rest.
+            is_cut = depth <= 0 and "<<" not in words[start:index]
+            if word == ";" and (is_cut or index == len(words)):
                 if index > start:
-                    yield Statement(number, words[start:index])
+                    starts = tuple(offset + token.start() for token in found[start:index])
+                    end = offset + found[index - 1].end()
+                    end = document_end if "<<" in words[start : index - 1] else end
+                    yield Statement(number, words[start:index], [], starts, end)
                 start = index + 1
 
 
@@ -94,7 +111,7 @@ _CLOSERS = {"if": "endif", "while": "end", "foreach": "end", "switch": "endsw"}
 def parse(text: str) -> list[Statement]:
     top: list[Statement] = []
     blocks: list[Statement] = []
-    for statement in _commands(text):
+    for statement in statements(text):
         first, *rest = words = statement.words
         inside = blocks[-1].words[0] if blocks else None
         body = blocks[-1].branches[-1][1] if blocks else top
@@ -105,12 +122,15 @@ def parse(text: str) -> list[Statement]:
             if len(blocks) > MAX_DEPTH:
                 raise Unreadable(f"line {statement.line}: blocks lie over {MAX_DEPTH} deep")
         elif first == "else" and inside == "if":
-            blocks[-1].branches.append((words[2:-1] if rest[:1] == ["if"] else ("1",), []))
+            if rest[:1] == ["if"]:
+                blocks[-1].branches.append((words[2:-1], []))
+            else:
+                blocks[-1].branches.append((("1",), [statement.rest(1)] if rest else []))
         elif first in ("case", "default:", "default") and inside == "switch":
             label = "".join(rest).removesuffix(":") if first == "case" else "*"
             blocks[-1].branches.append(((label,), []))
         elif inside and first == _CLOSERS[inside]:
-            blocks.pop()
+            blocks.pop().closed_at = statement.end
         elif first in ("end", "endsw", "else"):  # csh itself passes over a stray endif
             raise Unreadable(f"line {statement.line}: {first} belongs to no block")
         else:

@@ -1,0 +1,230 @@
+"""The copy of a script that a job runs. Words are only added, and step.sh answers them.
+
+Every copy sends programs that may be the model, a tool or another script through step.sh, and notes
+in `progress` how far it has come since the last launch. A copy for a replay also has a guard around
+every statement that could change a file, so that nothing but the shell's own state is made again.
+"""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from aircask._models.cmaq.csh import flow
+from aircask._models.cmaq.csh.commands import (
+    IN_THE_SHELL,
+    LAUNCHER,
+    LOOKING,
+    WAYS_OUT,
+    WRAPPERS,
+    Command,
+    Simple,
+)
+from aircask._models.cmaq.csh.flow import Step
+from aircask._models.cmaq.csh.syntax import Statement, Unreadable, encoded, parse, statements
+
+FOLDER_VARIABLE = "AIRCASK_CMAQ"
+TURN, LEFT = "turn", "left"  # in `progress`: the next day began; the script took a way out
+_STEP = f'"${FOLDER_VARIABLE}/step"'
+_REPLAY = f"${FOLDER_VARIABLE}/replay"
+_LIVE = f'! -e "{_REPLAY}/on"'
+_SAVE, _RESTORE = "set aircask_status = $status", "set status = $aircask_status"
+_OF_A_DAY = ("CTM_STDATE", "S_CGRID")
+_TO_LOOK_AT = re.compile(rf"{LAUNCHER.pattern}|t?csh|.*\.(t?csh|exe)|cctm")
+
+
+def instrumented(
+    text: str, programs: Collection[str], *, replays: bool, role: str = "job", name: str = ""
+) -> str:
+    """`role` is job, called or sourced. Raises Unreadable if a replay would not be faithful."""
+    copy = _Copy(text, programs, role, name)
+    copy.add_steps()
+    if replays:
+        copy.add_marks(replays)
+        copy.add_guards()
+    else:
+        with suppress(Unreadable):  # it can run all the same, and `check` has warned
+            copy.add_marks(replays)
+    return copy.text()
+
+
+def runs_days(text: str) -> bool:
+    return any(map(_is_of_a_day, map(Simple, statements(text))))
+
+
+def _is_of_a_day(simple: Simple) -> bool:
+    words = simple.action.words
+    return simple.is_launch or (words[:1] == ("setenv",) and "".join(words[1:2]) in _OF_A_DAY)
+
+
+def _note(key: str) -> str:
+    return f'if ( {_LIVE} ) echo {key} $aircask_status >>! "${FOLDER_VARIABLE}/progress"'
+
+
+class _Copy:
+    def __init__(self, text: str, programs: Collection[str], role: str, name: str) -> None:
+        self._text, self._programs, self._role, self._name = text, programs, role, name
+        # Where to add what. At one place, the lower rank comes first.
+        self._additions: list[tuple[int, int, str]] = []
+        self._steps: list[Step] = []
+        self._spine: set[int] = set()  # the blocks that hold a launch, by where they start
+        self._ways_out: list[Step] = []
+        self._aliases: set[str] = set()
+        self._seen: Counter[str] = Counter()
+
+    def text(self) -> str:
+        pieces, done = [], 0
+        for place, _, addition in sorted(self._additions, key=lambda one: one[:2]):
+            pieces += [self._text[done:place], addition]
+            done = place
+        return "".join([*pieces, self._text[done:]])
+
+    def _around(self, statement: Statement, before: str, after: str, depth: int) -> None:
+        self._additions += [(statement.starts[0], depth, before), (statement.end, -depth, after)]
+
+    def _needs_step(self, command: Command) -> bool:
+        word = command.words[0]
+        is_known = command.name in self._programs or command.name in WRAPPERS
+        is_plain = not re.search(r"[$`/]", re.sub(r"^(/usr)?/bin/", "", word))
+        return word != "time" and (is_known or not is_plain or bool(_TO_LOOK_AT.fullmatch(word)))
+
+    def add_steps(self) -> None:
+        for statement in statements(self._text):
+            if statement.words[0] == "else" and statement.words[1:2] not in ((), ("if",)):
+                statement = statement.rest(1)
+            if statement.words[0] in ("while", "foreach", "switch", "case", "else"):
+                continue
+            with suppress(Unreadable):
+                for command in Simple(statement).commands:
+                    self._add_step(command)
+
+    def _add_step(self, command: Command) -> None:
+        if command.words[0] == "source" and len(command.words) > 1:
+            if "`" not in (file := command.words[1]):
+                start = command.starts[1]
+                self._additions.append((start, 9, f"`{_STEP} --source "))
+                self._additions.append((start + len(file), -9, "`"))
+        elif self._needs_step(command):
+            self._additions.append((command.starts[0], 9, f"{_STEP} "))
+
+    def _is_skipped(self, simple: Simple) -> bool:
+        """Whether a replay must leave it out. What is not known to be harmless, it must."""
+        if simple.whole.branches or not simple.commands:
+            return False
+        kept = [command for command in simple.commands if self._keeps(command)]
+        others = [command for command in simple.commands if command not in kept]
+        if kept and simple.action.words[0] != "(":
+            if all(one.name in LOOKING or one.name == "echo" for one in others):
+                return False
+            if any(command.words[0] not in WAYS_OUT for command in kept):
+                raise Unreadable(f"line {simple.whole.line} both sets and does something")
+        harmless = all(command.name in (*LOOKING, "mkdir") for command in simple.commands)
+        return bool(simple.redirections) or not harmless
+
+    def _keeps(self, command: Command) -> bool:
+        return command.is_in_the_shell or command.words[0] in (*WAYS_OUT, *self._aliases)
+
+    def _calls(self, simple: Simple) -> bool:
+        return any(one.words[0] == "source" or self._needs_step(one) for one in simple.commands)
+
+    def add_marks(self, replays: bool) -> None:
+        body = parse(self._text)
+        self._steps = list(flow.steps(body))
+        for step in self._steps:
+            if len(words := step.simple.action.words) > 2 and words[0] == "alias":
+                first = re.split(r"[\s;]", " ".join(words[2:]).strip("\"'( "))[0]
+                self._aliases.update([words[1]] * (first in IN_THE_SHELL))
+        days = [step for step in self._steps if _is_of_a_day(step.simple)]
+        if not days and self._role == "job":  # the days are then another script's
+            days = [step for step in self._steps if self._calls(step.simple)]
+        if not days:
+            return
+        self._find_spine(body, {step.simple.whole.starts[0] for step in days})
+        marks = list(self._marks(body))
+        for place, key in marks:
+            go_on = [f'if ( -e "{_REPLAY}/at.{key}" ) {_STEP} --go-on'] * replays
+            lines = ["", _SAVE, *go_on, _note(key), _RESTORE, ""]
+            self._additions.append((place, 0, "\n".join(lines)))
+        self._mark_ways_out(replays)
+
+    def _find_spine(self, body: list[Statement], days: set[int]) -> bool:
+        holds = False
+        for statement in body:
+            inner = [self._find_spine(branch, days) for _, branch in statement.branches]
+            if any(inner) or statement.starts[0] in days:
+                self._spine.add(statement.starts[0])
+                holds = True
+        return holds
+
+    def _marks(self, body: list[Statement]) -> Iterator[tuple[int, str]]:
+        """After each piece of work between two launches, and at the top of each day."""
+        last = max((one.starts[0] for one in body if one.starts[0] in self._spine), default=0)
+        for statement in body:
+            start, end = statement.starts[0], statement.closed_at or statement.end
+            if statement.branches and start in self._spine:
+                if statement.words[0] in ("while", "foreach"):
+                    yield statement.end, TURN
+                for _, branch in statement.branches:
+                    yield from self._marks(branch)
+            elif statement.words[0].endswith(":"):
+                yield from [(end, TURN)] * (start < last)
+            elif any(self._is_work(step.simple) for step in flow.steps([statement])):
+                # By its words, so that the key outlasts edits to the rest of the script.
+                words = f"{self._name} {self._text[start:end]}"
+                self._seen[words] += 1
+                yield end, hashlib.sha256(encoded(f"{self._seen[words]} {words}")).hexdigest()[:12]
+
+    def _is_work(self, simple: Simple) -> bool:
+        return self._is_skipped(simple) and bool(simple.redirections or not simple.only_prints)
+
+    def _is_daily(self, step: Step) -> bool:
+        return any(loop.starts[0] in self._spine for loop in step.loops)
+
+    def _mark_ways_out(self, replays: bool) -> None:
+        """The run went on from a finished day, whatever has become of that day's files since."""
+        for step in flow.doubtful_ways_out(self._steps):
+            if step.first != "exit" and step.loops and step.loops[-1].starts[0] not in self._spine:
+                continue
+            self._ways_out.append(step)
+            action = step.simple.action
+            if step.simple.condition:
+                self._around(action, "then\n", "\nendif\n", 1)
+            heeded = f'{_LIVE} || -e "{_REPLAY}/at.unknown"' if replays else "1"
+            before = ["", _SAVE, f"if ( {heeded} ) then", _note(LEFT), _RESTORE, ""]
+            self._around(action, "\n".join(before), "\nendif\n", 2)
+
+    def add_guards(self) -> None:
+        decisive = [step for step in self._steps if self._is_decisive(step)]
+        scratch = flow.scratch_writers(self._steps, decisive, self._is_daily)
+        for step in self._steps:
+            is_skipped = self._is_skipped(step.simple) and step not in scratch
+            flow.refuse_hidden_changes(step, is_skipped)
+            if is_skipped:
+                before = ["", _SAVE, f"if ( {_LIVE} ) then", _RESTORE, ""]
+                instead = [*self._replayed(step.simple), "set aircask_status = 0"]
+                after = ["", _SAVE, "else", *instead, "endif", _RESTORE, ""]
+                self._around(step.simple.whole, "\n".join(before), "\n".join(after), 1)
+
+    def _is_decisive(self, step: Step) -> bool:
+        if step.first in ("continue", "break", "goto"):
+            return step not in self._ways_out and self._is_daily(step)
+        passes_on = self._role == "sourced" and bool(step.assigns)
+        return passes_on or step.first in ("setenv", "source", "cd") or step.simple.is_launch
+
+    def _replayed(self, simple: Simple) -> Iterator[str]:
+        """Its launches, if it has any, for step.sh to count. No output goes to a file."""
+        if not any(map(self._needs_step, simple.commands)):
+            return
+        kept = [
+            " ".join([_STEP] * self._needs_step(command) + list(command.words))
+            for command in simple.commands
+            if self._needs_step(command) or command.words[0] in ("cd", "set", "setenv")
+        ]
+        if simple.is_launch:
+            read_back = " ".join(step.text for step in self._steps if "`" in step.text)
+            kept += (f"{_STEP} --output {file}" for file in simple.written if file in read_back)
+        if simple.condition:
+            yield f"if {' '.join(simple.condition)} then"
+        yield f"( {' ; '.join(kept)} )"
+        yield from ["endif"] * bool(simple.condition)

@@ -1,0 +1,90 @@
+"""How far the script has come between two launches, and how its tools have fared.
+
+`progress` begins with the last finished launch. The script's copy adds a line after each piece of
+its work: a key and a status. `tools` has a line for each of the image's tools that has run.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from aircask._models.cmaq.csh.instrument import LEFT, TURN
+from aircask._models.cmaq.ledger import Entry, flush
+from aircask._paths import write_atomically
+
+LAUNCH, FAILED = "launch", "failed"
+KILLED = 128  # and above, as a status
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: list[str]  # the lines of the work that need not be done again
+    went_on: bool  # all of it, for the next day had begun
+
+
+def _heading(entry: Entry | None) -> str:
+    return f"after {entry.start} {Path(entry.restart or '').name!a}" if entry else "at the top"
+
+
+def begin(folder: Path, entry: Entry | None, lines: list[str] | None = None) -> None:
+    write_atomically(folder / "progress", "\n".join([_heading(entry), *(lines or ()), ""]))
+    flush(folder / "progress")
+
+
+def note(folder: Path, key: str) -> None:
+    _append(folder / "progress", f"{key} 0")
+
+
+def read(folder: Path, entry: Entry) -> Progress | None:
+    """None if it is not known what followed that launch."""
+    heading, *lines = _lines(folder / "progress") or [""]
+    if heading != _heading(entry):
+        return None
+
+    def is_work(line: str) -> bool:
+        key, _, status = line.partition(" ")
+        has_ended = status.isdecimal() and int(status) < KILLED
+        return has_ended and key not in (TURN, LEFT, LAUNCH, FAILED)
+
+    done = list(takewhile(is_work, lines))
+    ending = "".join(lines[len(done) :][:1]).partition(" ")[0]
+    if ending not in (TURN, LAUNCH):
+        while done and not done[-1].endswith(" 0"):  # the script may have stopped for these
+            done.pop()
+    return Progress(done, went_on=ending == TURN)
+
+
+def is_replaying(folder: Path) -> bool:
+    return (folder / "replay/on").exists()
+
+
+def clear_steps(folder: Path) -> None:
+    for name in ("tools", "not-found"):
+        (folder / name).unlink(missing_ok=True)
+
+
+def note_tool(folder: Path, status: int, words: str) -> None:
+    _append(folder / "tools", f"{status} {' '.join(words.split())}")
+    if status:
+        note(folder, FAILED)
+
+
+def tool_notes(folder: Path) -> list[str]:
+    return list(dict.fromkeys(f"{line.partition(' ')[2]} ran" for line in _lines(folder / "tools")))
+
+
+def failed_tool(folder: Path) -> str:
+    runs = (line.partition(" ") for line in _lines(folder / "tools"))
+    return next((f"{words} ended with status {code}" for code, _, words in runs if code != "0"), "")
+
+
+def _append(path: Path, line: str) -> None:
+    with path.open("a", encoding="utf-8", errors="replace") as file:
+        file.write(f"{line}\n")
+
+
+def _lines(path: Path) -> list[str]:
+    with suppress(FileNotFoundError):
+        return path.read_text(encoding="utf-8", errors="replace").splitlines()
+    return []
