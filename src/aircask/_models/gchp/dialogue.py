@@ -26,13 +26,14 @@ OPTIONS = {
     "standard": r"standard",
     "benchmark": r"benchmark",
     "complexSOA": r"complex SOA$",
-    "complexSOA_SVPOA": r"complex SOA(?: with semivolatile POA)?$",
+    "complexSOA_SVPOA": r"complex SOA$",
     "marinePOA": r"marine POA",
     "aciduptake": r"acid uptake",
     "TOMAS15": r"TOMAS( with 15 bins)?$",
     "TOMAS40": r"TOMAS( with 40 bins)?$",
     "RRTMG": r"RRTMG",
 }
+SOA_OPTIONS = OPTIONS | {"complexSOA_SVPOA": r".*semivolatile"}
 SPECIES = {"all": r"use all species"} | {
     name: rf"use {name} only" for name in ("CH4", "CO2", "CO", "OCS")
 }
@@ -42,13 +43,13 @@ METEOROLOGIES = {
     "MERRA-2": r".*processed",
     "GEOS-FP": r".*processed",
     "GEOS-FP-raw": r".*\braw",
-    "GEOS-IT": r"C180 processed",
-    "GEOS-IT-raw": r"C180 raw",
+    "GEOS-IT": r"(?=.*C180).*processed",
+    "GEOS-IT-raw": r"(?=.*C180).*\braw",
     "GEOS-IT-latlon": r"0\.5x0\.625 processed",
     "GEOS-IT-latlon-raw": r"0\.5x0\.625 raw",
 }
 ADVECTIONS = {
-    "winds": r"(?!.*derived).*winds",
+    "winds": r"(?!.*(derived|flux)).*winds",
     "mass-fluxes": r"(?!.*derived).*mass fluxes",
     "derived-winds": r".*derived",
 }
@@ -152,7 +153,8 @@ def _pick(question: str, menu: Mapping[str, str], case: Case) -> str:
     name, wanted = None, USUAL_CHOICE
     for words, choice, patterns in (
         (r"simulation type", case.simulation, SIMULATIONS),
-        (r"(simulation|SOA|TOMAS) option", case.option, OPTIONS),
+        (r"(simulation|TOMAS) option", case.option, OPTIONS),
+        (r"SOA option", case.option, SOA_OPTIONS),
         (r"single advected species", case.species, SPECIES),
         (r"meteorology source", case.source, SOURCES),
         (r"meteorology file(s| type):", case.meteorology, METEOROLOGIES),
@@ -160,10 +162,9 @@ def _pick(question: str, menu: Mapping[str, str], case: Case) -> str:
     ):
         if re.search(words, question, re.IGNORECASE):
             name, wanted = choice, patterns[choice]
-    found = (number for number, label in menu.items() if re.match(wanted, label, re.IGNORECASE))
-    # An option's first menu has only the start of the words in its second.
-    if number := max(found, key=lambda number: len(menu[number]), default=None):
-        return number
+    for number, label in menu.items():
+        if re.match(wanted, label, re.IGNORECASE):
+            return number
     if name:
         raise InputError(f"this GCHP does not offer {name}", f"It has: {'; '.join(menu.values())}.")
     raise _unknown(question)

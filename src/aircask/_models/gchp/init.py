@@ -17,7 +17,7 @@ from aircask._models.gchp.build import refuse_other_build
 from aircask._models.gchp.dates import Length, month_of, packed, shown
 from aircask._models.gchp.dialogue import Case, create_run_dir
 from aircask._models.gchp.grid import Grid, refuse_impossible_grid, regrid_commands
-from aircask._models.gchp.layout import FACES, Cube
+from aircask._models.gchp.layout import FACES, Cube, Layout
 from aircask._models.gchp.rc import write_config
 from aircask._models.gchp.restarts import read_header, same_stretch
 from aircask._models.gchp.rundir import SCRIPT, STRETCH_KEYS, RunDir
@@ -66,18 +66,20 @@ def init(request: Request, image: Image) -> tuple[Path, list[str]]:
         create_run_dir(image, (source / "run").resolve(), made, request.case, request.data)
         _repoint_links(made, source)
         notes = [*_set_up(request, job, RunDir(made)), *_link_restart(request, given, RunDir(made))]
-        # As a job runs it: the script's own choice of NX and NY may not suit mass fluxes.
-        rundir, copy = RunDir(made), scratch / SCRIPT
-        assert rundir.script
-        write_config(
-            copy, configure.script_for(rundir, rundir.script, layout, nodes, rundir.length)
-        )
-        notes += configure.run_script(image, copy, made, [scratch])
+        notes += _run_script(image, RunDir(made), layout, nodes)
         for path, blank in RunDir(made).blanks():
             raise AircaskError(f"the image's createRunDir.sh left {blank} in {path.name}")
         (made / "job.toml").write_text(job_text, encoding="utf-8")
         move_into(made, request.folder)
     return request.folder / "job.toml", notes
+
+
+def _run_script(image: Image, rundir: RunDir, layout: Layout, nodes: int) -> list[str]:
+    """As a job runs it: the script's own choice of NX and NY may not suit mass fluxes."""
+    assert rundir.script
+    copy = rundir.path.with_name(SCRIPT)
+    write_config(copy, configure.script_for(rundir, rundir.script, layout, nodes, rundir.length))
+    return configure.run_script(image, copy, rundir.path, [copy.parent])
 
 
 def _repoint_links(made: Path, source: Path) -> None:
@@ -107,13 +109,10 @@ def _set_up(request: Request, job: Job, rundir: RunDir) -> Iterator[str]:
         yield "the run is not whole months, so its diagnostics are daily means, not monthly ones"
     write_config(rundir.script.path, rundir.script.with_values(values))
     write_config(rundir.cap_restart, packed(start) + "\n")
-    if request.case.source == "GEOS-FP" and start < NEW_CONVECTION < end:
+    is_geos_fp = request.case.source == "GEOS-FP"
+    if is_geos_fp and start < NEW_CONVECTION < end:
         yield f"GEOS-FP changed its convection on {shown(NEW_CONVECTION)}: no segment may span it"
-    if (
-        request.case.source == "GEOS-FP"
-        and request.case.advection != "winds"
-        and start < FIRST_C720
-    ):
+    if is_geos_fp and request.case.advection != "winds" and start < FIRST_C720:
         yield f"GEOS-FP's files at C720 begin on {shown(FIRST_C720)}, so the run must start later"
 
 
