@@ -1,6 +1,7 @@
 """The I/O API files that CMAQ would refuse or misread, and odd ones that it takes."""
 
 import os
+import random
 import re
 import shutil
 from datetime import date
@@ -169,6 +170,20 @@ def test_files_that_a_general_tool_has_edited(folder):
         file["SURF"].delncattr("units")
     for words in ("PRES in 'hPa'", "O3 in double", "1 x 25 x 20, and its", "the units of SURF"):
         assert words in said(folder)
+
+
+def test_any_value_of_an_attribute_gets_an_answer(folder):
+    chance, answers = random.Random(1), set()
+    values = [0, -1, 1, 7, -635, 2**31 - 1, 1e300, float("nan"), "", "text", [1, 2], [0.5] * 9]
+    for _ in range(30):
+        path = folder / chance.choice(["MET_CRO_3D", "BNDY_CONC_1", "OCEAN_1", "STK_EMIS_001"])
+        whole = path.read_bytes()
+        with netCDF4.Dataset(path, "a") as file:
+            for name in chance.sample(file.ncattrs(), 2):
+                file.setncattr(name, chance.choice(values))
+        answers.add(said(folder, EMIS_SYM_DATE="Y")[:4])
+        path.write_bytes(whole)
+    assert {"", "fail"} <= answers
 
 
 def test_a_window_needs_no_weather_for_its_boundary(folder):
