@@ -91,7 +91,7 @@ def test_what_could_write_wait_or_change_is_not_run(tmp_path, command):
     "before",
     [
         *("echo new > days.txt", "( ls x >> days.txt ) >& /dev/null", "cp /other/days.txt ."),
-        *("python make_days.py", "alias cat tac", "setenv OUTDIR $cwd"),
+        *("sed -i 1d days.txt", "python make_days.py", "alias cat tac", "setenv OUTDIR $cwd"),
     ],
 )
 def test_a_table_that_may_change_before_it_is_read_is_unknown(tmp_path, before):

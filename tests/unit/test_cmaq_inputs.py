@@ -102,6 +102,11 @@ def test_what_stays_unknown_is_counted_and_never_ok(case, line, words):
     assert findings(case) == findings(case, "ok") == ""
 
 
+def test_one_known_day_does_not_make_the_inputs_ok(case):
+    case.edit('"2019-01-01"', "`./last_day`")
+    assert findings(case) == findings(case, "ok") == ""
+
+
 OPTIONS_FILES = """
     LTNGPARMS_FILE NLDN_STRIKES E2C_SOIL E2C_CHEM E2C_CHEM_YEST E2C_LU INIT_MEDC_1 SA_IOLIST
     ISAM_PREVDAY ISAM_REGIONS SEN_INPUT INIT_SENS_1 PACM_INFILE VERTEXT_COORD_PATH GSPRO B3GRD

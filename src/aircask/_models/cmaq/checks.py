@@ -53,7 +53,7 @@ def check_job(job: Job, image: Image | None) -> Iterator[Check]:
     yield from check_ranks(day, None)
     yield from check_build(day, model) if model else ()
     yield from check_file_system(day, job)
-    yield from _inputs(job, course.remaining or [day])
+    yield from _inputs(job, course.remaining or [day], are_all=not course.seen.doubt)
 
 
 def _launches(seen: Forecast, script: Path) -> Iterator[Check]:
@@ -106,9 +106,9 @@ def _progress(job: Job, course: Course) -> Iterator[Check]:
         yield Check("outputs", "warn", detail, fix)
 
 
-def _inputs(job: Job, days: Sequence[Day]) -> Iterator[Check]:
+def _inputs(job: Job, days: Sequence[Day], are_all: bool) -> Iterator[Check]:
     is_benchmark = job.table(CmaqTable).benchmark
     fix = "Run `aircask data --fetch` on the job file." if is_benchmark else "Correct the script."
-    yield from check_presence(days, fix)
+    yield from (check for check in check_presence(days, fix) if are_all or check.status != "ok")
     if job.table(CmaqTable).check_headers:
         yield from check_headers(days)

@@ -34,8 +34,7 @@ class Day:
     environment: Mapping[str, str]
     cwd: str
     line: MpirunLine
-    removes: tuple[str, ...] = ()  # by the script, on its way to this launch
-    tables: tuple[str, ...] = ()  # that the script itself reads on that way
+    tables: tuple[str, ...] = ()  # that the script itself reads on its way to this launch
     maker_of: Callable[[str], Maker | None] = lambda file: None  # what puts it in place before
 
     def value(self, name: str) -> str:

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from aircask._models.cmaq.csh.commands import PRINTING
+
 ANYWHERE = "/*"
 # Run scripts call these, and they make no input.
-HARMLESS = frozenset(
-    """
-    alias awk bc cat chgrp chmod chown cmp cut date df diff du echo endif file find free grep head
-    hostname id ldd limit ls lscpu module ncdump nproc onintr printenv printf pwd rehash rmdir
-    scontrol sed sinfo size sleep sort spack squeue stat sync tail test ulimit umask unalias uname
-    unlimit wait wc which
-    """.split()  # noqa: SIM905
-)
+HARMLESS = PRINTING | {
+    *("chgrp", "chmod", "chown", "rm", "rmdir", "sync", "sleep", "wait", "df", "du", "free"),
+    *("file", "find", "stat", "ldd", "size", "ncdump", "hostname", "id", "uname", "printenv"),
+    *("lscpu", "nproc", "scontrol", "sinfo", "squeue", "module", "ml", "spack", "conda"),
+    *("limit", "unlimit", "umask", "onintr", "unalias", "rehash", "endif"),
+}
 _COPIES = ("cp", "ln", "mv", "rsync", "scp", "install")
 _FILLS_ITS_FOLDER = ("tar", "unzip", "wget", "curl", "ftp", "lftp", "sftp", "7z", "hsi", "htar")
 # Scripts, and the programs that take the names of their outputs from the environment.

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from aircask._errors import InputError
 from aircask._models.cmaq.csh.backquotes import Backquotes
+from aircask._models.cmaq.csh.commands import LAUNCHER, WRAPPERS, Simple
 from aircask._models.cmaq.csh.made import ANYWHERE, HARMLESS, Made, Maker
 from aircask._models.cmaq.csh.syntax import (
     Statement,
     Unreadable,
     Words,
-    closing,
     parse,
     read_script,
     tokens,
@@ -29,10 +29,7 @@ from aircask._models.cmaq.mpirun_line import MODEL_NAME
 MAX_STEPS_TO_A_LAUNCH = 50_000
 MORE_STEPS_FOR_EACH_LAUNCH = 50  # a script's closing report goes through its days again
 MAX_SOURCE_DEPTH = 8
-LAUNCHERS = ("mpirun", "mpiexec")
-_STARTS_RANKS = re.compile(r"mpirun.*|mpiexec.*|orterun|[as]run|ibrun|CCTM.*\.exe|cctm")
-_PREFIXES = ("time", "exec", "nohup", "nice", "env")
-_BETWEEN_COMMANDS = ("(", ")", ";", "|", "|&", "&", "&&", "||")
+_STARTS_RANKS = re.compile(rf"{LAUNCHER.pattern}|CCTM.*\.exe|cctm")
 _ASSIGNMENTS = ("setenv", "set", "@", "unset", "unsetenv", "shift")
 _SETTING = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(?:(=)(.*))?")
 
@@ -46,7 +43,6 @@ class Launch:
     environment: Mapping[str, str]
     cwd: str
     certain: bool  # False under a condition that cannot be known
-    removes: tuple[str, ...]  # what `rm` was given since the launch before
     sourced: tuple[str, ...]
     tables: tuple[str, ...]  # the files read in backquotes since the launch before
     maker_of: Callable[[str], Maker | None]  # the command that has put a file in place by then
@@ -75,7 +71,7 @@ class _Reader:
         self._backquotes = Backquotes(self._made)
         self._certain = True  # of the statement at hand
         self._steps = self._depth = self._launches = 0
-        self._removes: list[str] = []
+        self._simples: dict[int, Simple] = {}  # a year's loop meets each statement 365 times
         self._pushed: list[str] = []
         self._sourced: dict[str, None] = {}
 
@@ -98,9 +94,9 @@ class _Reader:
         words = statement.words
         match words[0]:
             case "if" if not statement.branches:
-                end = closing(words, 1) + 1
-                then = [Statement(statement.line, words[end:])] if words[end:] else []
-                return (yield from self._choose([(words[1:end], then)], certain))
+                simple = self._simple(statement)
+                then = [simple.action] if simple.action.words else []
+                return (yield from self._choose([(simple.condition, then)], certain))
             case "if":
                 return (yield from self._choose(statement.branches, certain))
             case "switch" | "while" | "foreach" if not statement.branches:
@@ -125,6 +121,11 @@ class _Reader:
             case _:
                 yield from self._commands(statement, certain)
         return None
+
+    def _simple(self, statement: Statement) -> Simple:
+        if id(statement) not in self._simples:
+            self._simples[id(statement)] = Simple(statement)
+        return self._simples[id(statement)]
 
     def _choose(self, branches: list[tuple[Words, list[Statement]]], certain: bool) -> Following:
         for condition, body in branches:
@@ -244,11 +245,14 @@ class _Reader:
 
     def _commands(self, statement: Statement, certain: bool) -> Iterator[Launch]:
         variables, cwd = self._variables, self._variables.cwd
-        for words, redirections in _simple_commands(statement.words):
-            for path in variables.arguments(redirections):
+        simple = self._simple(statement)
+        for command in simple.commands:
+            words = command.words
+            written = [file for _, file in simple.redirections]
+            for path in variables.arguments([*written, *words[-1:] * command.edits_in_place]):
                 if (path := self._path(path, cwd)) != UNKNOWN:
                     self._made.add(path, Maker(statement.line, words[0], certain))
-            if posixpath.basename(words[0]) in HARMLESS:
+            if command.name in HARMLESS:
                 continue
             argv = _without_prefixes(variables.arguments(words))
             program = posixpath.basename(argv[0]) if argv else ""
@@ -257,8 +261,6 @@ class _Reader:
                 if statement.words[0] != "(":
                     variables.environment["PWD"] = cwd if certain else UNKNOWN
                     variables.shell["cwd"] = (cwd if certain or cwd == variables.cwd else UNKNOWN,)
-            elif program == "rm":
-                self._removes += (self._path(word) for word in argv[1:] if word[:1] != "-")
             elif program == "mkdir":
                 for word in argv[1:]:
                     self._made.add_folder(self._path(word, cwd))
@@ -277,36 +279,21 @@ class _Reader:
         return self._path(argv[1] if argv[1:] else self._variables.expand("~"), cwd)
 
     def _launch(self, line: int, argv: list[str], cwd: str, certain: bool) -> Launch:
-        environment, removes = dict(self._variables.environment), tuple(self._removes)
-        files = removes, tuple(self._sourced), self._backquotes.take_tables()
+        environment = dict(self._variables.environment)
+        files = tuple(self._sourced), self._backquotes.take_tables()
         maker_of = partial(self._made.maker_of, among_first=self._made.count)
         if not any(MODEL_NAME.search(posixpath.basename(word)) for word in argv):
             self._made.add(ANYWHERE, Maker(line, argv[0], is_sure=False))
-        self._steps, self._removes = 0, []
+        self._steps = 0
         self._launches += 1
         return Launch(line, tuple(argv), environment, cwd, certain, *files, maker_of)
 
 
-def _simple_commands(words: Words) -> Iterator[tuple[list[str], list[str]]]:
-    """Each with the files that its output goes to."""
-    command: list[str] = []
-    outputs: list[str] = []
-    for before, word in zip(("", *words), (*words, ";"), strict=True):
-        if word in _BETWEEN_COMMANDS:
-            if command or outputs:
-                yield command or ["echo"], outputs
-            command, outputs = [], []
-        elif before[:1] == ">":
-            outputs.append(word)
-        elif before[:1] != "<" and word[0] not in "<>":
-            command.append(word)
-
-
 def _without_prefixes(argv: list[str]) -> list[str]:
-    if not argv or posixpath.basename(argv[0]) not in _PREFIXES:
+    if not argv or posixpath.basename(argv[0]) not in WRAPPERS:
         return argv
     names = [posixpath.basename(word) for word in argv]
     launchers = (i for i, name in enumerate(names) if _STARTS_RANKS.fullmatch(name))
-    others = (i for i, word in enumerate(argv) if not re.match(r"[-+]|\w+=", word))
-    first = next(launchers, 0) or next((i for i in others if names[i] not in _PREFIXES), len(argv))
+    others = (i for i, word in enumerate(argv) if not re.match(r"[-+\d]|\w+=", word))
+    first = next(launchers, 0) or next((i for i in others if names[i] not in WRAPPERS), len(argv))
     return argv[first:]
