@@ -33,7 +33,7 @@ def gchp(folder, year):
 
 
 def cmaq(folder):
-    """365 days of 14 files. There is no image, so its comparison with the script is left out."""
+    """365 days of 16 files. There is no image, so its comparison with the script is left out."""
     streams = [f"setenv GR_EMIS_{n:03} $INPDIR/{n}_$YYYYMMDD.nc\n" for n in range(1, 12)]
     case = Case(folder, days=365)
     case.edit("setenv N_EMIS_PT", f"{''.join(streams)}setenv N_EMIS_GR 11\nsetenv N_EMIS_PT")
@@ -41,7 +41,7 @@ def cmaq(folder):
     for day in (FIRST_DAY + timedelta(number) for number in range(365)):
         for stream in range(1, 12):
             os.link(folder / "emissions.nc", case.inputs / f"{stream}_{day:%Y%m%d}.nc")
-    assert "5,118 files are there" in aircask("check", folder / "job.toml")
+    assert "5,853 files are there" in aircask("check", folder / "job.toml")
     return folder / "job.toml"
 
 

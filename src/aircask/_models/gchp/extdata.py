@@ -95,6 +95,7 @@ class ExtData:
     includes: Sequence[str] = ()
 
 
+@lru_cache(maxsize=1)  # one command asks several times
 def parse_extdata(text: str, name: str) -> ExtData:
     """Of two rows with one name, MAPL takes the first."""
     exports: dict[str, Export] = {}
