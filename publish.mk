@@ -7,11 +7,20 @@ REPOSITORY = $(shell printf %s '$(REGISTRY)' | tr A-Z a-z)
 CONDA_TOOL := $(BIN)/python -m tests.lab.tools
 json_key = $$($(BIN)/python -c 'import json; print(json.load(open("$(1)"))["$(2)"])')
 
-# Each model's smallest real case, and the cores and GB of memory that it needs.
+# Each model's smallest real case, and the GB of memory that it needs.
 CASE_cmaq := --benchmark 12LISTOS --days 1
-CASE_gchp := --simulation TransportTracers --resolution C24 --days 1
-NEEDS_cmaq := 1 8
-NEEDS_gchp := 6 32
+CASE_gchp := --simulation TransportTracers --resolution C24 --days 1 --nodes 1 --ranks-per-node 6
+MEMORY_cmaq := 8
+MEMORY_gchp := 7
+
+# A step that passes leaves the image's checksum. Publishing needs that of every step.
+PASSED := $(RELEASE)/check.passed $(if $(CASE_$(MODEL)),$(RELEASE)/case.passed)
+
+# On one node, Open MPI would start neither library.
+IN_IMAGE = cd $(RELEASE) && $(abspath $(AIRCASK)) run $(MODEL).sif $(RANKS) --
+OVER_UCX := OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any UCX_TLS=self,sm
+OVER_LIBFABRIC := OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo \
+    'OMPI_MCA_opal_common_ofi_provider_include=tcp;ofi_rxm'
 
 .PHONY: image image-check image-case image-publish lint-workflows
 
@@ -21,18 +30,27 @@ image: apptainer ## build an image for publication (MODEL=gchp CPU=zen3 REGISTRY
 	    $(BUILD_FLAGS) -o $(SIF) --json >$(RELEASE)/build.json
 
 image-check: apptainer ## run aircask-probe and aircask-smoke in that image
-	cd $(RELEASE) && $(abspath $(AIRCASK)) run $(MODEL).sif $(RANKS) -- aircask-probe
-	cd $(RELEASE) && $(abspath $(AIRCASK)) run $(MODEL).sif $(RANKS) -- aircask-smoke
+	@rm -f $(RELEASE)/check.passed
+	$(IN_IMAGE) aircask-probe
+	$(IN_IMAGE) aircask-smoke
+	$(IN_IMAGE) env $(OVER_UCX) aircask-smoke --resolution 25
+	$(IN_IMAGE) env $(OVER_LIBFABRIC) aircask-smoke --resolution 25
+	@sha256sum $(SIF) >$(RELEASE)/check.passed
 
-image-case: apptainer ## run its model's smallest real case, if this machine can hold it
+image-case: apptainer ## run its model's smallest real case
 ifeq ($(CASE_$(MODEL)),)
 	@echo "$(MODEL) has no model, so there is no case to run."
 else
-	@sh .github/run-case $(AIRCASK) $(MODEL) $(SIF) $(NEEDS_$(MODEL)) $(CASE_$(MODEL))
+	@rm -f $(RELEASE)/case.passed
+	@sh .github/run-case $(AIRCASK) $(MODEL) $(SIF) $(MEMORY_$(MODEL)) $(CASE_$(MODEL))
+	@sha256sum $(SIF) >$(RELEASE)/case.passed
 endif
 
 image-publish: apptainer ## sign and push it, and pull it back (REGISTRY=... KEY=... PUBLIC_KEY=...)
 	$(foreach name,REGISTRY KEY PUBLIC_KEY,$(if $($(name)),,$(error Give $(name)=...)))
+	@sha256sum --check --status $(PASSED) || { \
+	    echo "$(SIF) has not passed image-check and image-case as it is now. Run them first." >&2; \
+	    exit 1; }
 	set -e; cosign=$$($(CONDA_TOOL) cosign); PATH=$$cosign:$$PATH; \
 	publish() { \
 	    pinned=$$($(AIRCASK) push "$$1" "$$2" --key "$(KEY)"); \

@@ -9,6 +9,8 @@ SOURCES := job.f90 options.f90 globe.f90 blocks.f90 advection.f90 mass.f90 files
 # These follow FFLAGS to overrule them. A fused or reordered operation can round one way in a
 # vectorised loop and another in its remainder, and where that falls depends on the rank count.
 REQUIRED := -std=f2008 -fopenmp -ffp-contract=off -fno-fast-math -fprotect-parens
+# GCHP's traps. They hold inside MPI too, where some releases of UCX divide by zero.
+REQUIRED += -ffpe-trap=zero,overflow
 
 .PHONY: all install lint
 

@@ -1,6 +1,8 @@
 """aircask-smoke, in the image. numpy recomputes mass and the analytic solution from smoke.nc."""
 
+import platform
 import shutil
+import subprocess
 
 import netCDF4
 import numpy as np
@@ -207,6 +209,18 @@ def test_a_write_error_ends_every_rank(smoke, tmp_path):
     done = smoke(tmp_path, *SMALL, "--output", "absent/a.nc", ranks=2, status=1)
     assert "cannot write absent/a.restart.nc" in done.stderr
     assert "No such file or directory" in done.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="most Arm CPUs cannot trap")
+@pytest.mark.parametrize(
+    ("formula", "status"), [("1 / x", 136), ("1e308 * (x + 9)", 136), ("x / x", 0)]
+)
+def test_it_has_the_traps_of_gchp_inside_mpi(launch, tmp_path, formula, status):
+    """GCHP stops at a division by zero and at an overflow, and not at a NaN."""
+    code = f"void PMPI_Init_thread(void) {{ volatile double x = 0; x = {formula}; _exit(0); }}"
+    build = ["gcc", "-xc", "-", "-include", "unistd.h", "-shared", "-fPIC", "-o", "faulty.so"]
+    subprocess.run(build, input=code, text=True, cwd=tmp_path, check=True)
+    assert launch(tmp_path, "env", "LD_PRELOAD=./faulty.so", "aircask-smoke").returncode == status
 
 
 def test_a_lone_rank_of_a_larger_job_fails(launch, tmp_path):
