@@ -44,7 +44,7 @@ def examine_model(wanted: Mapping[str, Any], spack: Mapping[str, Any]) -> dict[s
     stop_on(
         [
             *model.faults(found, wanted["parallel"], mpi, spack["target_flags"]),
-            *model.missing_files(),
+            *model.missing_files(packages),
             *checks.commands(found["executables"]),
         ]
     )

@@ -1,7 +1,7 @@
 """What must be true of a model's programs, and what the manifest says of the model."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,13 @@ from elftools.elf.elffile import ELFFile
 from .elf import link
 
 DATA = Path("/opt/aircask/model")
-PROFILER = Path("/opt/aircask/lib/libipm.so")
+# The packages that an image may lack, and the sign that one is in its place.
+TOOLS = {
+    "ipm": Path("/opt/aircask/lib/libipm.so"),
+    "osu-micro-benchmarks": Path("/opt/aircask/bin/osu_latency"),
+}
+# What GCC compiles for when no CPU is named, as for the models' chemistry.
+BASELINES = {"x86-64", "armv8-a"}
 
 
 def describe(wanted: Mapping[str, Any], package: Mapping[str, Any], lock: Any) -> dict[str, Any]:
@@ -39,10 +45,10 @@ def wrong_target(program: Path, target_flags: str) -> Iterator[str]:
     """The recipes have GCC record its flags, once for each distinct set."""
     with program.open("rb") as file:
         record = ELFFile(file).get_section_by_name(".GCC.command.line")
-        found = cpus_named(record.data().decode(errors="replace")) if record else set()
-    if not found:
+        flags = record.data().decode(errors="replace") if record else ""
+    if not flags:
         yield f"{program} does not record the CPU that it was compiled for"
-    elif others := found - cpus_named(target_flags):
+    elif others := cpus_named(flags) - cpus_named(target_flags) - BASELINES:
         yield f"{program} has code for {', '.join(sorted(others))}; the target is {target_flags}"
 
 
@@ -68,7 +74,7 @@ def faults(
             yield from wrong_mpi(Path(path), mpi_prefix)
 
 
-def missing_files() -> Iterator[str]:
-    for path in (DATA, PROFILER):
+def missing_files(packages: Container[str]) -> Iterator[str]:
+    for path in (DATA, *(path for name, path in TOOLS.items() if name in packages)):
         if not path.exists():
             yield f"{path} is missing"

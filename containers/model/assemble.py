@@ -60,8 +60,10 @@ def main() -> None:
         guard(name, prefix)
     redirect_links(prefix)
     staged(HOME / "model").symlink_to(prefix / "share" / model["name"])
-    link_benchmarks(prefixes["osu-micro-benchmarks"])
-    join_profiler(prefixes["ipm"])
+    if benchmarks := prefixes.get("osu-micro-benchmarks"):
+        link_benchmarks(benchmarks)
+    if profiler := prefixes.get("ipm"):
+        join_profiler(profiler)
 
 
 if __name__ == "__main__":

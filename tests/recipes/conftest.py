@@ -18,17 +18,22 @@ class Spack:
     home: Path
     kept: Path
 
+    @property
+    def variables(self):
+        return {
+            "PATH": os.defpath,
+            "HOME": str(self.home),
+            "SPACK_PYTHON": sys.executable,
+            "SPACK_USER_CACHE_PATH": str(self.home / "cache"),
+            "SPACK_SYSTEM_CONFIG_PATH": str(self.home / "site"),
+            "PYTHONPYCACHEPREFIX": str(self.kept / "bytecode"),
+        }
+
     def __call__(self, *arguments, check=True):
         scope = ["--config-scope", self.home / "config"]
         done = subprocess.run(
             [sys.executable, self.root / "bin/spack", "--color=never", *scope, *arguments],
-            env={
-                "PATH": os.defpath,
-                "HOME": str(self.home),
-                "SPACK_USER_CACHE_PATH": str(self.home / "cache"),
-                "SPACK_SYSTEM_CONFIG_PATH": str(self.home / "site"),
-                "PYTHONPYCACHEPREFIX": str(self.kept / "bytecode"),
-            },
+            env=self.variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

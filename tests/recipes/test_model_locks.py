@@ -45,6 +45,10 @@ def test_everything_is_compiled_by_gcc_12_for_x86_64_v3(nodes):
     assert {target_of(node) for node in nodes.values() if "external" not in node} == {"x86_64_v3"}
 
 
+def test_the_solver_keeps_upstreams_arithmetic(name, nodes):
+    assert nodes[name]["parameters"]["fma"] is False
+
+
 def test_the_fabrics_and_the_tools_are_there(nodes):
     assert nodes["openmpi"]["version"].startswith("5.")
     assert set(nodes["openmpi"]["parameters"]["fabrics"]) == {"cma", "ofi", "ucx"}

@@ -18,10 +18,11 @@ from tests.standins.spack_profile import SOURCES, write_profile
 
 pytestmark = [pytest.mark.spack, pytest.mark.slow, pytest.mark.timeout(1800)]
 
-TARGET = "x86_64_v2"  # which neither GCC nor the stand-ins would choose
+TARGET = "x86_64_v3"  # which has fused multiply-add, and neither GCC nor the stand-ins choose
 # Only their names and variants matter to the solver.
 FROM_THE_HOST = (
     *("bc@1", "cmake@3.25", "gettext@0.21", "git@2", "gmake@4", "m4@1", "perl@5", "python@3.11"),
+    *("autoconf@2.71", "automake@1.16", "libtool@2.4"),
     *("tcsh@6", "openmpi@4.1.4", "hdf5@1.14 +mpi", "netcdf-c@4.9 +mpi", "netcdf-fortran@4.5"),
 )
 PATCH = """\
@@ -60,7 +61,7 @@ class Environment:
         return self.spack("--env", self.folder, *arguments, f"/{self.hashes[spec]}", **options)
 
     def install(self, spec):
-        self.run("install", spec=spec)
+        self.run("install", "--only-concrete", spec=spec)
         return Path(self.run("location", "--install-dir", spec=spec).stdout.strip())
 
     def install_damaged(self, spec, file, old, new):
@@ -71,7 +72,8 @@ class Environment:
         text = (source / file).read_text()
         assert old in text
         (source / file).write_text(text.replace(old, new))
-        done = self.run("install", "--dont-restage", "--show-log-on-error", spec=spec, check=False)
+        options = ("--only-concrete", "--dont-restage", "--show-log-on-error")
+        done = self.run("install", *options, spec=spec, check=False)
         shutil.rmtree(source.parent)
         assert done.returncode, done.stdout
         assert not list(self.spack.home.glob(f"store/*/*{self.hashes[spec]}/bin"))
@@ -80,11 +82,20 @@ class Environment:
 
 @pytest.fixture(scope="module")
 def environment(spack, tmp_path_factory):
-    for tool in ("cmake", "g++", "gfortran", "mpifort", "nf-config", "tcsh"):
+    for tool in (
+        "automake",
+        "cmake",
+        "g++",
+        "gfortran",
+        "libtoolize",
+        "mpifort",
+        "nf-config",
+        "tcsh",
+    ):
         if not shutil.which(tool):
             pytest.skip(f"the stand-ins need {tool}")
-    if os.uname().machine != "x86_64":
-        pytest.skip("the stand-ins' flags are for x86_64")
+    if "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip(f"the stand-ins are compiled for {TARGET}")
     folder = tmp_path_factory.mktemp("standins")
     write_profile(folder / "profile")
     (folder / "mine.patch").write_text(PATCH)
@@ -100,19 +111,22 @@ def environment(spack, tmp_path_factory):
     for choice in (gchp, cmaq):
         write_repository(choice, folder / REPOSITORY)
     choices = {
-        "gchp": gchp,
-        "cmaq": cmaq,
+        # The default is spelt out, or the solver would make one package of each pair.
+        "gchp": replace(gchp, variants={**gchp.variants, "fma": False}),
+        "cmaq": replace(cmaq, variants={**cmaq.variants, "fma": False}),
+        "fused gchp": replace(gchp, variants={**gchp.variants, "fma": True}),
+        "fused cmaq": replace(cmaq, variants={**cmaq.variants, "fma": True}),
         # These two are damaged, and so never installed.
         "plain gchp": replace(gchp, variants={"luo": True, "rrtmg": False}),
         "plain cmaq": replace(cmaq, variants={"ddm3d": True}),
     }
-    specs = {name: f"{model_spec(choice)} target={TARGET}" for name, choice in choices.items()}
+    specs = {name: model_spec(choice) for name, choice in choices.items()} | {"ipm": "ipm@2.0.6"}
     externals = [compiler(), *({"spec": spec, "prefix": "/usr"} for spec in FROM_THE_HOST)]
     packages = {e["spec"].split("@")[0]: {"buildable": False, "externals": [e]} for e in externals}
     document = {
         "include": ["profile"],
         "repos": {NAMESPACE: str(folder / REPOSITORY)},
-        "specs": list(specs.values()),
+        "specs": [f"{spec} target={TARGET}" for spec in specs.values()],
         "packages": {**packages, "mpi": {"require": ["openmpi"]}},
         "concretizer": {"unify": "when_possible", "reuse": False},
         "view": False,
@@ -128,36 +142,86 @@ def environment(spack, tmp_path_factory):
     hashes = {}
     for root in lock["roots"]:
         node = lock["concrete_specs"][root["hash"]]
-        plain = node["parameters"].get("luo") or node["parameters"].get("ddm3d")
-        hashes[f"plain {node['name']}" if plain else node["name"]] = root["hash"]
+        has = node["parameters"].get
+        kind = "plain " if has("luo") or has("ddm3d") else "fused " if has("fma") else ""
+        hashes[kind + node["name"]] = root["hash"]
     return Environment(spack, folder, hashes)
 
 
+def recorded_flags(program):
+    return output("readelf", "-p", ".GCC.command.line", program)
+
+
 def cpus_compiled_for(program):
-    return set(re.findall(r"-march=(\S+)", output("readelf", "-p", ".GCC.command.line", program)))
+    return set(re.findall(r"-march=(\S+)", recorded_flags(program)))
 
 
 def run_alone(program):
     return output(program, env={"PATH": os.defpath, "OMPI_MCA_ess_singleton_isolated": "1"}).split()
 
 
+@pytest.fixture(scope="module")
+def sums(tmp_path_factory):
+    """What the stand-ins' arithmetic gives when gfortran compiles it, with no Spack."""
+    folder = tmp_path_factory.mktemp("by-hand")
+    source = (SOURCES / "gchp/src/rates.inc").read_text()
+    (folder / "main.f90").write_text(f"{source}\ncall print_rates()\nend\n")
+
+    def compiled_with(*flags):
+        output("gfortran", "-O3", "-funroll-loops", *flags, "main.f90", cwd=folder)
+        return run_alone(folder / "a.out")
+
+    return compiled_with
+
+
+def test_switching_contraction_off_would_not_keep_the_stock_results(sums):
+    products, functions = sums()
+    assert not {products, functions} & set(sums("-march=x86-64-v3"))
+    assert set(sums("-march=x86-64-v3", "-ffp-contract=off")) & {products, functions} == {products}
+
+
+def test_gchp_fuses_in_its_dynamics_and_not_in_its_chemistry(environment, sums):
+    """It also ends with status 0, which it does not with two copies of ESMF."""
+    stock = run_alone(environment.install("gchp") / "bin/gchp")
+    assert stock[-4:] == [*sums("-march=haswell", "-mtune=generic"), *sums()]
+    fused = run_alone(environment.install("fused gchp") / "bin/gchp")
+    assert fused[-4:] == sums("-march=x86-64-v3") * 2
+
+
+def test_cmaq_gives_the_bits_of_a_stock_build(environment, sums):
+    assert run_alone(environment.install("cmaq") / "bin/cctm")[-2:] == sums()
+    fused = run_alone(environment.install("fused cmaq") / "bin/cctm")
+    assert fused[-2:] == sums("-march=x86-64-v3")
+
+
+def test_gchp_has_one_copy_of_esmf(environment):
+    symbols = output("nm", environment.install("gchp") / "bin/gchp")
+    assert re.findall(r"(\w) esmf_", symbols) == ["U", "U"]
+
+
+def test_ipm_is_optimised_and_has_both_shared_libraries(environment):
+    prefix = environment.install("ipm")
+    for name in ("libipm.so", "libipmf.so"):
+        assert "-O2" in recorded_flags(prefix / "lib" / name).split()
+
+
 def test_gchp_gets_its_variants_patch_target_and_templates(environment):
     prefix = environment.install("gchp")
-    assert run_alone(prefix / "bin/gchp")[3:] == [
+    assert run_alone(prefix / "bin/gchp")[3:-4] == [
         *("ranks=1", "patched,", "mechanism=carbon", "rrtmg", "tomas15", "load_balance")
     ]
-    assert cpus_compiled_for(prefix / "bin/gchp") == {"x86-64-v2"}
+    assert cpus_compiled_for(prefix / "bin/gchp") == {"x86-64", "x86-64-v3"}
     said = output("./createRunDir.sh", cwd=prefix / "share/gchp/run/run")
     assert all(word in said for word in ("species", "equations", "14.7.1"))
-    assert not list((prefix / "share").rglob("*.F90"))
+    assert [file.name for file in (prefix / "share").rglob("*.F90")] == ["gckpp_Monitor.F90"]
 
 
 def test_cmaq_gets_its_variants_programs_target_and_tables(environment):
     prefix = environment.install("cmaq")
-    for name in ("cctm", "icon", "bcon", "mcip", "combine"):
+    for name in ("cctm", "icon", "bcon", "mcip", "combine", "sitecmp", "hr2day"):
         said = run_alone(prefix / "bin" / name)
         assert (said[2].lower(), said[3]) == (f"{name},", "variables=16384")
-        assert cpus_compiled_for(prefix / "bin" / name) == {"x86-64-v2"}
+        assert cpus_compiled_for(prefix / "bin" / name) == {"x86-64"}
 
     home = prefix / "share/cmaq"
     assert str((home / "BLD").readlink()) == "CCTM/scripts/BLD_CCTM_v55_ISAM_gcc_cracmm2_stage"
@@ -168,6 +232,7 @@ def test_cmaq_gets_its_variants_programs_target_and_tables(environment):
     assert (home / "BLD/CCTM_v55_ISAM.exe").resolve() == prefix / "bin/cctm"
     assert (home / "PREP/mcip/src/mcip.exe").resolve() == prefix / "bin/mcip"
     assert re.fullmatch(r"make_options -j\d+\n", (home / "BLD/CCTM_v55_ISAM.cfg").read_text())
+    assert (home / "POST/hr2day/inputs/tz.csv").is_file()
     script = "CCTM/scripts/run_cctm_standin.csh"
     assert (home / script).read_bytes() == (SOURCES / "cmaq" / script).read_bytes()
     assert "ioapi_lib_intel" in (home / "config_cmaq.csh").read_text()
@@ -175,6 +240,7 @@ def test_cmaq_gets_its_variants_programs_target_and_tables(environment):
     (ioapi,) = (file.parents[2] for file in prefix.parent.glob("*/include/fixed132/PARMS3.EXT")
                 if "16384" in file.read_text())  # fmt: skip
     assert run_alone(ioapi / "bin/m3stat")[2:] == ["m3stat,", "variables=16384"]
+    assert cpus_compiled_for(ioapi / "bin/m3stat") == {"x86-64"}
 
 
 @pytest.mark.parametrize(
@@ -183,6 +249,7 @@ def test_cmaq_gets_its_variants_programs_target_and_tables(environment):
         ("plain gchp", FLAGS, "-march=${GNU_TARGET_ARCH}", "-march=native", "has nothing like"),
         ("plain gchp", FLAGS, " -g", " -g -march=haswell", "has -march=haswell, which would"),
         ("plain gchp", "CMakeLists.txt", "LUO_WETDEP", "RENAMED", "+luo had no effect"),
+        ("plain gchp", "CMakeLists.txt", "ESMF_LIBRARY", "RENAMED", "links both libesmf.a and"),
         ("plain cmaq", "config_cmaq.csh", "setenv myLINK_FLAG", "", "like `setenv +myLINK_FLAG"),
         ("plain cmaq", "CCTM/src/standin.F90", "end program", "?", "one BLD_CCTM_*/CCTM_*.exe"),
         ("plain cmaq", "UTIL/serial.F90", "end program", "?", "one BLD_ICON_*/ICON_*.exe"),

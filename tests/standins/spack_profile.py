@@ -1,4 +1,4 @@
-"""Copy the Spack profile of stand-ins to a new folder, and pack the I/O API's stand-in into it."""
+"""Copy the Spack profile of stand-ins to a new folder, and pack the libraries' sources into it."""
 
 import shutil
 import sys
@@ -11,7 +11,8 @@ SOURCES = Path(__file__).with_name("sources")
 
 def write_profile(folder):
     shutil.copytree(Path(__file__).with_name("spack"), folder)
-    pack_tree(SOURCES / "ioapi", (), folder / "spack_repo/standins/packages/ioapi/source.tar")
+    for name in ("esmf", "ioapi", "ipm"):
+        pack_tree(SOURCES / name, (), folder / f"spack_repo/standins/packages/{name}/source.tar")
 
 
 if __name__ == "__main__":

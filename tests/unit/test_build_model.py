@@ -190,7 +190,8 @@ def test_the_last_stage_finds_each_fault_of_a_program(audit, tmp_path):
     gcc("int part;", record, "-march=haswell", "-c", "-o", tmp_path / "part.o")
     main = "void MPI_Init(void); int main(void) { MPI_Init(); }"
     link = (f"-L{mpi}", "-lmpi", f"-Wl,-rpath,{mpi}", record, "-march=x86-64-v3")
-    gcc(main, *link, "-o", tmp_path / "good")
+    gcc("int chemistry;", record, "-c", "-o", tmp_path / "plain.o")
+    gcc(main, tmp_path / "plain.o", *link, "-o", tmp_path / "good")
     gcc(main, tmp_path / "part.o", *link, "-o", tmp_path / "mixed")
     gcc("int main(void) {}", "-o", tmp_path / "alone")
 
@@ -205,3 +206,12 @@ def test_the_last_stage_finds_each_fault_of_a_program(audit, tmp_path):
     assert "does not record the CPU" in faults("alone")
     assert "does not link MPI" in faults("alone")
     assert "gchp is missing" in faults("absent")
+
+
+def test_the_last_stage_asks_for_a_tool_only_if_it_was_installed(audit):
+    def missing(*packages):
+        return " ".join(audit.missing_files(packages))
+
+    assert "libipm.so" in missing("gchp", "ipm")
+    assert "osu_latency" not in missing("gchp", "ipm")
+    assert "libipm.so" not in missing("gchp", "osu-micro-benchmarks")

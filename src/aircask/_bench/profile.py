@@ -25,7 +25,7 @@ DEFAULTS = (
 
 
 def lacks_ipm(image: Path) -> InputError:
-    fix = "The images of gchp and cmaq have it. With this one, run without a profile."
+    fix = "The images of gchp and cmaq have it, unless it did not build. Run without a profile."
     return InputError(f"{image} has no IPM ({LIBRARY})", fix)
 
 

@@ -1,8 +1,5 @@
 # The stand-in for GCHP uses none of these, so they need not exist.
 packages:
-  esmf:
-    buildable: false
-    externals: [{spec: esmf@8.6.1 +mpi esmf_comm=auto, prefix: /usr}]
   expat:
     buildable: false
     externals: [{spec: expat@2.7.1 ~libbsd, prefix: /usr}]

@@ -17,7 +17,7 @@ switch ( $compiler )
         setenv MPI_LIB_DIR      mpi_lib_gcc
         setenv myFC mpifort
         setenv myCC gcc
-        setenv myFSTD "-O1 -march=native"
+        setenv myFSTD "-O3 -funroll-loops"
         setenv myLINK_FLAG # empty
         breaksw
 endsw

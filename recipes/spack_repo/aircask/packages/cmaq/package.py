@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 from spack.package import *
-from spack_repo.aircask import strict
+from spack_repo.aircask import arithmetic, strict
 from spack_repo.builtin.build_systems.generic import Package
 
 # Each program that upstream's bldmake builds: the folder of its scripts, and its name there.
@@ -12,8 +12,11 @@ PROGRAMS = {
     "icon": ("PREP/icon/scripts", "ICON"),
     "bcon": ("PREP/bcon/scripts", "BCON"),
     "combine": ("POST/combine/scripts", "combine"),
+    "sitecmp": ("POST/sitecmp/scripts", "sitecmp"),
+    "hr2day": ("POST/hr2day/scripts", "hr2day"),
 }
 MCIP = "PREP/mcip"
+TIME_ZONES = "POST/hr2day/inputs"
 # By pattern, since the kmt2 mechanisms borrow their tables from others.
 TABLES = ("GC_*.nml", "AE_*.nml", "NR_*.nml", "CSQY_DATA_*", "PHOT_OPTICS.dat", "CCTM_*.cfg")
 # What a BLD folder holds beside the tables that a run reads.
@@ -21,7 +24,7 @@ NOT_FOR_A_RUN = re.compile(r"Makefile.*|.*\.(o|mod|exe|c|h|EXT|[fF](90)?)")
 
 
 class Cmaq(Package):
-    """The U.S. EPA's Community Multiscale Air Quality model, with ICON, BCON, MCIP and combine."""
+    """The U.S. EPA's Community Multiscale Air Quality model, with the tools around a run."""
 
     homepage = "https://www.epa.gov/cmaq"
     git = "https://github.com/USEPA/CMAQ.git"
@@ -49,6 +52,7 @@ class Cmaq(Package):
     variant("isam", default=False, description="Integrated source apportionment")
     variant("ddm3d", default=False, description="Sensitivities by the decoupled direct method")
     variant("large", default=False, description="The large I/O API, for many tags or parameters")
+    variant("fma", default=False, description="All code for the target CPU; changes results")
 
     conflicts("+ddm3d", when="deposition=stage", msg="DDM-3D does not work with STAGE")
     conflicts("+ddm3d", when="+isam", msg="a program has either ISAM or DDM-3D")
@@ -70,6 +74,10 @@ class Cmaq(Package):
     depends_on("bc", type="run")
 
     phases = ["edit", "build", "install"]
+
+    def setup_build_environment(self, env):
+        if self.spec.satisfies("~fma"):
+            arithmetic.leave_out_target(env)
 
     def flag_handler(self, name, flags):
         if name == "fflags":
@@ -98,8 +106,8 @@ class Cmaq(Package):
         for name, value in settings.items():
             line = f'setenv {name} "{value}"'
             text = strict.substitute(text, rf"setenv +{name}\b.*", line, "config_cmaq.csh")
-        # In 5.3. It would override Spack's target.
-        return text.replace(" -march=native", "")
+        # Only 5.3 names a CPU.
+        return text.replace("-march=native", arithmetic.target_flags(spec))
 
     def edit_cctm_script(self):
         script, variants = "CCTM/scripts/bldit_cctm.csh", self.spec.variants
@@ -164,7 +172,7 @@ class Cmaq(Package):
     def install(self, spec, prefix):
         """share/cmaq is laid out as CMAQ_HOME, less what only compiling needs."""
         home = Path(prefix.share.cmaq)
-        for folder in [f"{MCIP}/scripts", *(folder for folder, _ in PROGRAMS.values())]:
+        for folder in [f"{MCIP}/scripts", TIME_ZONES, *(folder for folder, _ in PROGRAMS.values())]:
             # Links are followed, since some lead into the sources.
             for file in Path(folder).glob("**/*"):
                 from_build = any(part.startswith("BLD_") for part in file.parts)

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from spack.package import *
-from spack_repo.aircask import strict
+from spack_repo.aircask import arithmetic, strict
 from spack_repo.builtin.build_systems.cmake import CMakePackage, generator
 
 GEOS_CHEM = "src/GCHP_GridComp/GEOSChem_GridComp/geos-chem"
@@ -37,6 +37,7 @@ class Gchp(CMakePackage):
     variant("luo", default=False, description="Wet deposition of Luo et al. (2020)")
     variant("load_balance", default=True, description="Share chemistry among a node's ranks")
     variant("omp", default=False, description="OpenMP; upstream does not validate it")
+    variant("fma", default=False, description="All code for the target CPU; changes results")
 
     conflicts("+omp +load_balance", msg="threads with load balancing give wrong results")
 
@@ -65,7 +66,7 @@ class Gchp(CMakePackage):
 
     depends_on("mpi@3:")
     # Built on its MPI stub, ESMF would make every rank a model of its own.
-    depends_on("esmf@8.6.1: +mpi esmf_comm=auto")
+    depends_on("esmf@8.6.1: +mpi +shared esmf_comm=auto")
     depends_on("netcdf-c +mpi")
     depends_on("netcdf-fortran")
     depends_on("hdf5 +mpi")
@@ -79,11 +80,16 @@ class Gchp(CMakePackage):
     sanity_check_is_file = ["bin/gchp", "share/gchp/run/run/createRunDir.sh"]
 
     def patch(self):
-        # Upstream picks -march by the build host's CPU, and stops at one that it does not know.
-        # Without these flags, those of Spack's target are the only ones.
+        # For all but the chemistry, upstream picks -march by the build host's CPU, and stops at
+        # one that it does not know.
         flags = "ESMA_cmake/compiler/flags/GNU_Fortran.cmake"
-        strict.edit(flags, r" -march=\$\{GNU_(TARGET|NATIVE)_ARCH\}( -mtune=generic)?", "")
+        host = r"-march=\$\{GNU_(TARGET|NATIVE)_ARCH\}( -mtune=generic)?"
+        strict.edit(flags, host, arithmetic.target_flags(self.spec))
         strict.edit(flags, r'FATAL_ERROR(?= "Unknown processor)', "STATUS")
+
+    def setup_build_environment(self, env):
+        if self.spec.satisfies("~fma"):
+            arithmetic.leave_out_target(env)
 
     def flag_handler(self, name, flags):
         if name == "fflags" and self.spec.satisfies("%fortran=gcc"):
@@ -95,6 +101,9 @@ class Gchp(CMakePackage):
         args = [
             # CMAKE_INSTALL_PREFIX is overwritten, and RUNDIR skipped unless it is a run directory.
             self.define("INSTALLCOPY", self.prefix.bin),
+            # GCHP looks for the archive, and MAPL for the shared library. With both in one
+            # program, ESMF's global objects are destroyed twice at exit.
+            self.define("ESMF_LIBRARY", self.spec["esmf"].prefix.lib.join("libesmf.so")),
             self.define_from_variant("MECH", "mechanism"),
             self.define_from_variant("RRTMG", "rrtmg"),
             self.define_from_variant("LUO_WETDEP", "luo"),
@@ -111,9 +120,11 @@ class Gchp(CMakePackage):
         """CMake accepts any option, and compiling takes most of an hour: look first."""
         files = Path(self.build_directory).rglob("flags.make")
         flags = {file: file.read_text() for file in files}
+        target = arithmetic.target_flags(self.spec).split()
         for file, text in flags.items():
-            if found := re.search(r"-m(arch|cpu)=\S+", text):
-                raise InstallError(f"{file} has {found[0]}, which would override Spack's target")
+            for flag in re.findall(r"-m(?:arch|cpu)=\S+", text):
+                if flag not in target:
+                    raise InstallError(f"{file} has {flag}, which would override Spack's target")
         macros = {
             "+rrtmg": "RRTMG",
             "+luo": "LUO_WETDEP",
@@ -125,13 +136,28 @@ class Gchp(CMakePackage):
             if self.spec.satisfies(variant) and not re.search(rf"-D{macro}\b", everything):
                 raise InstallError(f"{variant} had no effect: nothing is compiled with -D{macro}")
 
+    @run_after("cmake")
+    def check_libraries(self):
+        command = strict.product(self.build_directory, "**/CMakeFiles/gchp.dir/link.txt")
+        words = command.read_text().split()
+        for archive in (Path(word) for word in words if re.fullmatch(r"/.*\.a", word)):
+            # For some, such as glibc's libdl.a, there is no shared library that -l could find.
+            shared = archive.with_suffix(".so")
+            if shared.exists() and {str(shared), f"-l{archive.stem[3:]}"} & set(words):
+                raise InstallError(f"{command} links both {archive.name} and {shared.name}")
+
     @run_after("install")
     def install_templates(self):
         """createRunDir.sh finds its files by their place in the checkout, so the places stay."""
         source, kept = Path(self.stage.source_path), Path(self.prefix.share.gchp.run)
         install_tree(str(source / GEOS_CHEM / "run"), str(kept / GEOS_CHEM / "run"))
         mechanisms = (source / GEOS_CHEM / "KPP").rglob("*")
-        tables = [file for file in mechanisms if file.is_file() and file.suffix != ".F90"]
+        # Of the code, only the list of species, against which a restart file is checked.
+        tables = [
+            file
+            for file in mechanisms
+            if file.is_file() and (file.suffix != ".F90" or file.name == "gckpp_Monitor.F90")
+        ]
         for file in [source / "CMakeLists.txt", *tables]:
             copy = kept / file.relative_to(source)
             mkdirp(str(copy.parent))

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from spack.package import *
-from spack_repo.aircask import strict
+from spack_repo.aircask import arithmetic, strict
 from spack_repo.builtin.build_systems.makefile import MakefilePackage
 
 # Selects ioapi/Makeinclude.<name>. Only its flags are for x86, and those are replaced.
@@ -38,6 +38,9 @@ class Ioapi(MakefilePackage):
         "bin/m3stat",
     ]
 
+    def setup_build_environment(self, env):
+        arithmetic.leave_out_target(env)
+
     def flag_handler(self, name, flags):
         if name == "cflags" and self.spec.satisfies("%c=gcc@14:"):
             flags.append("-fpermissive")  # sortic.c calls exit() undeclared
@@ -61,18 +64,26 @@ class Ioapi(MakefilePackage):
             f"LIBS=-L$(OBJDIR) -lioapi {netcdf.ld_flags} -fopenmp",
         ]
 
+    def write_fixed_form(self):
+        """CMAQ reads these copies, so they must agree with the files that the library reads.
+
+        Left to make, they would depend on the files' dates, on /bin/csh, and on the script's mode.
+        """
+        tcsh = Executable(self.spec["tcsh"].prefix.bin.tcsh)
+        with working_dir("ioapi"):
+            mkdirp("fixed_src")
+            for file in Path().glob("*.EXT"):
+                tcsh("-f", "fix_src.csh", file.name, f"fixed_src/{file.name}")
+
     def edit(self, spec, prefix):
         copy("Makefile.template", "Makefile")
         # Its prerequisites are the makefiles that it writes, and their rule calls it again.
         strict.edit("Makefile", r"^configure:.*", "configure:")
-        strict.edit("ioapi/fix_src.csh", r"\A#! */bin/csh", f"#!{spec['tcsh'].prefix.bin.tcsh}")
         if spec.satisfies("+large"):
             for name, size in (("MXFILE3", 512), ("MXVARS3", 16384)):
                 strict.edit("ioapi/PARMS3.EXT", rf"\b{name} *= *\d+", f"{name} = {size}")
                 strict.edit("ioapi/parms3.h", rf"\b{name} +\(\d+\)", f"{name} ({size})")
-        # Made again from the files above, whatever their dates.
-        for file in Path("ioapi/fixed_src").glob("*.EXT"):
-            file.unlink()
+        self.write_fixed_form()
         make("configure", *self.settings)
 
     def build(self, spec, prefix):

@@ -10,6 +10,16 @@ class Ipm(BuiltinIpm):
     # Open MPI's Fortran bindings go straight to PMPI, so the models need libipmf.
     sanity_check_is_file = ["lib/libipm.so", "lib/libipmf.so"]
 
+    def setup_build_environment(self, env):
+        super().setup_build_environment(env)
+        # Given this, configure skips its tests of the C and Fortran compilers.
+        env.unset("MPICC")
+        env.prepend_path("PATH", self.spec["mpi"].prefix.bin)
+
+    def configure_args(self):
+        # The builtin recipe's CFLAGS=-fPIC takes the place of the default, -O2.
+        return [*super().configure_args(), "CFLAGS=-O2 -g -fPIC"]
+
     def flag_handler(self, name, flags):
         if name == "cflags":
             flags.append("-fcommon")  # GCC's default when 2.0.6 was released

@@ -15,5 +15,8 @@ program standin
 #ifdef MPI_LOAD_BALANCE
   print '(a)', 'load_balance'
 #endif
+  call esmf_start()
+  call dynamics()
+  call chemistry()
   call MPI_Finalize(status)
 end program

@@ -1,3 +1,5 @@
+#include "rates.inc"
+
 program standin
   use m3utilio
   include 'mpif.h'
@@ -9,5 +11,6 @@ program standin
   call MPI_Bcast(ranks, 1, MPI_INTEGER, 0, MPI_COMM_WORLD, status)
   call MPI_Bcast(1.0, 0, MPI_REAL, 0, MPI_COMM_WORLD, status)
   print '(a, i0)', 'ranks=', ranks
+  call print_rates()
   call MPI_Finalize(status)
 end program

@@ -1,4 +1,4 @@
 # Stand-in. It has a CPU target of its own, and knows no build host at all.
 set(GNU_TARGET_ARCH haswell)
 message(FATAL_ERROR "Unknown processor, says the stand-in")
-set(release_flags "-O1 -march=${GNU_TARGET_ARCH} -mtune=generic -g")
+set(release_flags "-O3 -march=${GNU_TARGET_ARCH} -mtune=generic -g")

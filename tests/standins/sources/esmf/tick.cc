@@ -1,0 +1,1 @@
+extern "C" void esmf_tick_() {}

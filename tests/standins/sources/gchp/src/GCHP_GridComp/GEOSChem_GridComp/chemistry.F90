@@ -1,0 +1,2 @@
+#define print_rates chemistry
+#include "rates.inc"

@@ -1,0 +1,1 @@
+! Stand-in: code, which lists the species.
