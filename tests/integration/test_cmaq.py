@@ -195,12 +195,12 @@ LAUNCH = "/usr/bin/time -p mpirun"
         ("$BLD/$EXEC", "$0", r"would start \S+run_cctm.csh on every rank"),
         (
             "$BLD/$EXEC",
-            "`echo CCTM_v54.exe | cat`",
+            "`echo CCTM_v54.exe | uniq`",
             "runs CCTM_v54.exe, and the image has CMAQ 5.5",
         ),
         (
             "BCON_$YYYYMMDD.nc",
-            "`echo BCON_20190101.nc | cat`",
+            "`echo BCON_20190101.nc | uniq`",
             r"BCON_20190101.nc\) holds 2019-01-01 00:00 to .* needs 2018-12-31 00:00 to",
         ),
         ("@ days++", "setenv INFILE1 absent; mcip", "not started, because the image's mcip ended"),
@@ -221,6 +221,16 @@ def test_what_only_the_running_script_shows_fails_the_job(
     aircask, standin, tmp_path, old, new, words
 ):
     assert re.search(words, execute(aircask, Case(tmp_path).edit(old, new), standin))
+
+
+def test_inputs_that_the_script_copies_are_checked_at_the_launch(aircask, standin, tmp_path):
+    copy = "cp $CMAQ_HOME/archive/*_$YYYYMMDD.nc $INPDIR\n  setenv BNDY_CONC_1"
+    case = Case(tmp_path).edit("setenv BNDY_CONC_1", copy)
+    (tmp_path / "archive").mkdir()
+    kept = shutil.move(case.inputs / "METCRO3D_20181231.nc", tmp_path / "archive")
+    os.truncate(kept, Path(kept).stat().st_size // 3)
+    said = execute(aircask, case, standin)
+    assert re.search(r"2018-12-31 was not started:\s+MET_CRO_3D .* is cut short", said)
 
 
 def test_a_script_that_is_one_of_several_tasks_is_refused(aircask, standin, tmp_path):
