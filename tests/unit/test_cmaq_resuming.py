@@ -329,6 +329,30 @@ def test_other_ranks_a_later_end_and_another_folder(tmp_path):
     assert CMAQ.simulated_days(case.job) == 3
 
 
+def test_a_shortened_run_does_what_follows_its_last_day(tmp_path):
+    trial = Trial(tmp_path, TRAITS["a summary at the end"], days=2).fail_on(DAYS[1])
+    trial.case.edit('"2019-01-01"', '"2018-12-31"')
+    assert trial.complete().labels == DAYS[:1]
+    assert (trial.case.outputs / "summary").read_text() == "1\n"
+
+
+def test_inputs_that_were_staged_at_the_top_are_staged_again_and_overwrite_nothing(tmp_path):
+    local = tmp_path / "local"
+    stage = f"mkdir -p {local}\ncp -rf $INPDIR/. {local}\ncp $INPDIR/GRIDDESC $OUTDIR/notes"
+    link = f"ln -sf $INPDIR/OCEAN.nc {local}/sea.nc\nsetenv INPDIR {local}"
+    trial = Trial(
+        tmp_path,
+        at(TOP, f"{stage}\n{link}"),
+        swap("OCEAN_1 $INPDIR/OCEAN", "OCEAN_1 $INPDIR/sea"),
+        days=2,
+    )
+    trial.fail_on(DAYS[1])
+    shutil.rmtree(local)
+    (trial.case.outputs / "notes").write_text("mine")
+    assert trial.complete().labels == DAYS[:2]
+    assert (trial.case.outputs / "notes").read_text() == "mine"
+
+
 def compress(path):
     with netCDF4.Dataset(path) as old, netCDF4.Dataset(f"{path}4", "w", format="NETCDF4") as new:
         new.setncatts(old.__dict__)

@@ -70,7 +70,9 @@ class Alone:
                 os.killpg(script.pid, signal.SIGKILL)
         return CMAQ.judge(run, segment, Ending(abs(script.wait())))
 
-    def _shim(self, environ, *words):
+    def _shim(self, environ, *words, real=host._shim):
+        if words == ("copies",):
+            return real(environ, *words)
         return SHIM.format(words=shlex.join(words), folder=shlex.quote(str(self.folder)))
 
     def _serve(self, script):

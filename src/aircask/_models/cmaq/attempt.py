@@ -1,6 +1,7 @@
 """The script's one segment: from the first day that is left, to the verdict."""
 
 import os
+import re
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,7 +50,7 @@ def prepare(run: Run) -> Segment | None:
     segment = host.set_up(run, course.text)
     # A script that looks for finished days itself must not take half a CGRID for one.
     adopt = job.table(CmaqTable).adopt or ""
-    cut_off = [one for one in ledger.entries[-1:] if one.status == "started" and one.label > adopt]
+    cut_off = [e for e in ledger.entries[-1:] if e.status == "started" and e.label[:10] > adopt]
     notes = set_aside([Path(one.restart) for one in cut_off if one.restart], "an earlier attempt")
     course, launches = replay.rehearsed(run, segment, course, ledger)
     if course.is_done:
@@ -63,7 +64,7 @@ def prepare(run: Run) -> Segment | None:
     progress.clear_steps(folder)
     if finished.days:
         notes.append(f"{span_of(finished.days)} is finished, and is passed over")
-        replay.arm(folder, launches, finished, ledger, log)
+        replay.arm(folder, launches, course, ledger, log)
     else:
         progress.begin(folder, None)
     notes.append(f"the script's output goes to {log}")
@@ -112,6 +113,8 @@ def judge(run: Run, segment: Segment, ending: Ending) -> Verdict:
     now = evidence.commands_not_found([Path(ledger.logs[-1]), folder_of(run.job) / "not-found"])
     before = evidence.commands_not_found(map(Path, ledger.logs[:-1]))
     missed = list(dict.fromkeys([*now, *(name for name in before if name not in ledger.not_found)]))
+    asked_for = re.findall(r"\bwhich +([\w.+-]+)", read_script(script_of(run.job)))
+    missed = [name for name in missed if name not in asked_for]  # `which` has the same words
     ledger.not_found = list(dict.fromkeys([*ledger.not_found, *missed]))
     ledger.finished_script = "" if missed else segment.expected.script
     ledger.write(run.job)
@@ -171,7 +174,7 @@ def _output(segment: Segment) -> str:
 def first_error(run: Run, segment: Segment) -> str:
     ledger = Ledger.read(run.job)
     errors = [entry.first_error for entry in ledger.of_this_segment if entry.first_error]
-    if errors or ledger.refusal or ledger.not_found:
+    if errors or ledger.refusal:
         return "".join(errors[:1])
     words = evidence.error_in_output(_output(segment))
     return words and f"{segment.log}:\n{words}"

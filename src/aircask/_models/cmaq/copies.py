@@ -6,7 +6,7 @@ As a program, it makes the latter when step.sh meets them. It starts often, so i
 import hashlib
 import os
 import re
-import shutil
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,8 @@ from aircask._paths import replacing
 GNU_TIME = "/usr/bin/time"
 SCRIPT_VARIABLE = "AIRCASK_CMAQ_SCRIPT"
 ON_THE_PATH = ("mpirun", "mpiexec")
-SYSTEM_FOLDERS = ("/etc/", "/usr/")
+OF_THE_RUN = re.compile(r"OUTDIR|CTM_|CCTM|\.exe\b|EXEC\}?\s*$|BINDIR", re.MULTILINE)
+FINDS_ITSELF = re.compile(r"\$\{?_\b|\blsof\b|/proc/\$\$")
 # Each is a file of this name in the folder `programs`, and step.sh finds it there.
 CMAQ_PROGRAMS = ("combine", "icon", "bcon", "mcip", "sitecmp", "hr2day")
 IO_API_PROGRAMS = """
@@ -68,6 +69,13 @@ def _named(program: Path) -> str:
     return str(program) if re.fullmatch(r"[\w/.+@%,-]+", str(program)) else f"\\{program.name}"
 
 
+def _needs_a_copy(path: Path, text: str, replays: bool) -> bool:
+    """What sets up modules, Spack or a compiler is sourced as it is. It may look for its folder."""
+    if OF_THE_RUN.search(text) or runs_days(text):
+        return True
+    return replays and path.stat().st_uid == os.getuid() and not FINDS_ITSELF.search(text)
+
+
 def _copy_of(script: str, role: str, folder: Path, replays: bool) -> str:
     """An empty script, if a replay has no business with this one or cannot follow it."""
     path = Path(script).absolute()
@@ -76,8 +84,7 @@ def _copy_of(script: str, role: str, folder: Path, replays: bool) -> str:
         text = read_script(path)
         if replays and role == "called" and not runs_days(text):
             return os.devnull
-        # A sourced file may look for its own folder.
-        if role == "sourced" and (str(path).startswith(SYSTEM_FOLDERS) or "$_" in text):
+        if role == "sourced" and not _needs_a_copy(path, text, replays):
             return script
         write_copy(text, copy, folder, replays=replays, role=role, name=path.name)
     except (InputError, Unreadable) as reason:
@@ -89,34 +96,32 @@ def _copy_of(script: str, role: str, folder: Path, replays: bool) -> str:
     return os.path.relpath(copy) if re.search(r"[\s*?[{]", str(copy)) else str(copy)
 
 
-def main(action: str, words: Sequence[str]) -> None:
-    folder = Path(os.environ[FOLDER_VARIABLE])
-    replays = (folder / "replay/on").exists()
-    if action == "source":
-        sys.stdout.buffer.write(encoded(_copy_of(words[0], "sourced", folder, replays)))
-        return
+def _command_for(words: Sequence[str], folder: Path, replays: bool) -> Sequence[str]:
+    """`words` call a csh script, or csh itself."""
+    as_it_is = ["true"] if replays else words
     if Path(words[0]).name in ("csh", "tcsh"):
         place = next((i for i, word in enumerate(words) if i and not word.startswith("-")), 0)
         flags, script, arguments = words[1:place], words[place], words[place + 1 :]
         if not place or any("c" in flag for flag in flags):  # there is no script
-            if replays:
-                return
-            os.execvp("tcsh", ["tcsh", *words[1:]])
+            return as_it_is
     else:
         script, *arguments = words
-        script = script if "/" in script else shutil.which(script) or script
         try:
             flags = shell_flags(Path(script), read_script(Path(script)))
         except InputError:  # it is for another shell, whatever its name
-            if replays:
-                return
-            os.execv(script, list(words))
-    command = ["tcsh", *flags, _copy_of(script, "called", folder, replays), *arguments]
-    os.execvpe("tcsh", command, os.environ | {SCRIPT_VARIABLE: script})
+            return as_it_is
+    copy = _copy_of(script, "called", folder, replays)
+    return ["env", f"{SCRIPT_VARIABLE}={script}", "tcsh", *flags, copy, *arguments]
+
+
+def main(action: str, words: Sequence[str]) -> str:
+    """The file to source, or the line for step.sh to run."""
+    folder = Path(os.environ[FOLDER_VARIABLE])
+    replays = (folder / "replay/on").exists()
+    if action == "source":
+        return _copy_of(words[0], "sourced", folder, replays)
+    return shlex.join(_command_for(words, folder, replays))
 
 
 if __name__ == "__main__":
-    import signal
-
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and so would the script
-    main(sys.argv[1], sys.argv[2:])
+    sys.stdout.buffer.write(encoded(main(sys.argv[1], sys.argv[2:])))

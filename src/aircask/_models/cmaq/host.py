@@ -52,9 +52,7 @@ def set_up(run: Run, text: str) -> Segment:
         _write_program(tools / name, _shim(environ, "mpirun", name))
     _write_program(tools / "aircask-launch", _shim(environ, "mpirun"))
     _write_program(tools / "aircask-tool", _shim(environ, "tools"))
-    # A called script keeps the PATH and libraries of its caller, so this one is only isolated.
-    copier = shlex.join([sys.executable, "-I", "-m", copies.__name__])
-    _write_program(tools / "aircask-copy", f'exec {copier} "$@"')
+    _write_program(tools / "aircask-copy", _shim(environ, "copies"))
     for name in copies.PROGRAMS:
         runner = shlex.quote(str(tools / "aircask-tool"))
         _write_program(programs / name, f'exec {runner} {name} {name} "$@"')

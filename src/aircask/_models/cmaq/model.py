@@ -11,7 +11,6 @@ from aircask._inputs.needs import Needs
 from aircask._job.job import Job
 from aircask._job.run import Run
 from aircask._models.cmaq import attempt, checks, course, data
-from aircask._models.cmaq.copies import SYSTEM_FOLDERS
 from aircask._models.cmaq.csh.syntax import read_script
 from aircask._models.cmaq.forecast import forecast, script_of
 from aircask._models.cmaq.launch_checks import refuse_other_ranks
@@ -69,7 +68,7 @@ class Cmaq(Model):
     def files(self, job: Job) -> RunFiles:
         script, ledger = script_of(job), Ledger.read(job)
         sourced = forecast(job, read_script(script), most_days=1).sourced
-        own = [str(script), *(file for file in sourced if not file.startswith(SYSTEM_FOLDERS))]
+        own = [str(script), *(file for file in sourced if not file.startswith(("/etc/", "/usr/")))]
         outputs = {file: None for entry in ledger.completed for file in entry.outputs}
         tables = [file for entry in ledger.entries for file in entry.configuration]
         inputs = [file for entry in ledger.entries for file in entry.inputs if file not in outputs]

@@ -22,7 +22,7 @@ from aircask._job.run import Run
 from aircask._models.cmaq import evidence, host, progress
 from aircask._models.cmaq.copies import write_copy
 from aircask._models.cmaq.course import Course, cannot_resume, obstacle_to_resuming
-from aircask._models.cmaq.csh.instrument import TURN
+from aircask._models.cmaq.csh.instrument import END, TURN
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.finished import Finished, Matcher, finished_of, refuse_other_launches
 from aircask._models.cmaq.forecast import MAX_LAUNCHES
@@ -108,7 +108,7 @@ def _doubt(rehearsal: Rehearsal, finished: Finished, course: Course, ledger: Led
             newest
             and (newest.start, newest.restart) not in met
             and len(finished.days) < len(days)
-            and known & met
+            and met <= known
         )
     if is_early or (rehearsal.status and ledger.finished_script):
         after = f"after {days[-1].label}" if days else "before its first launch"
@@ -178,11 +178,9 @@ def _launches(process: subprocess.Popen[bytes], replay: Path) -> Iterator[tuple[
     raise InputError(f"it has more than {MAX_LAUNCHES:,} launches")
 
 
-def arm(
-    folder: Path, numbers: Sequence[int], finished: Finished, ledger: Ledger, log: Path
-) -> None:
+def arm(folder: Path, numbers: Sequence[int], course: Course, ledger: Ledger, log: Path) -> None:
     """Turn the rehearsal into the job's own start."""
-    replay, last, points = folder / "replay", finished.entries[-1], [TURN]
+    replay, last, points = folder / "replay", course.finished.entries[-1], [TURN]
     if made := progress.read(folder, last):
         if not made.went_on:
             copy = (folder / host.COPY).read_text(errors="replace")
@@ -194,7 +192,9 @@ def arm(
         progress.begin(folder, last, [*made.done, *[f"{TURN} 0"] * made.went_on])
     elif last.adopted or ledger.entries[-1] is last:
         points.append("unknown")  # so the script's own tests decide whether there is a next day
-    count = len(finished.days)
+    if not course.remaining and (not made or made.went_on):  # the run has been shortened
+        points.append(END)
+    count = len(course.finished.days)
     (replay / "heading").write_text(f"aircask passed over the finished launches: {count}\n")
     (replay / "log").symlink_to(log)
     (replay / "count").write_text("0\n")

@@ -12,9 +12,10 @@ is_csh_script() {
     head -c 80 "$1" | head -n 1 | LC_ALL=C grep -qaE '^#(!.*[/ ]t?csh|[^!]|$)'
 }
 
-# Sets kind, and for a tool also tool.
+# Sets name, file and kind, and for a tool also tool.
 classify() {
     name=${1##*/}
+    case $1 in */*) file=$1 ;; *) file=$(command -v -- "$1") ;; esac
     case $name in
     *.csh | *.tcsh) ;;
     mpirun* | mpiexec* | orterun | prterun | [as]run | ibrun | CCTM*.exe | cctm)
@@ -33,7 +34,6 @@ classify() {
     # ICON_v55.exe is icon.
     tool=${name%.exe}
     tool=$(printf %s "${tool%%[_.][vV][0-9]*}" | tr '[:upper:]' '[:lower:]')
-    case $1 in */*) file=$1 ;; *) file=$(command -v -- "$1") ;; esac
     if is_csh_script "$file"; then
         kind=script
     elif [ -f "$state/programs/$tool" ]; then
@@ -71,13 +71,33 @@ go_on() {
     cat "$replay/heading" >"$replay/log"
 }
 
+[ $# -gt 0 ] || exit 0
 case $1 in
 --go-on)
     go_on
     exit
     ;;
 --source)
+    [ $# = 2 ] || { shift && echo "$@" && exit; } # csh refuses it, and no argument is lost
     exec "$state/bin/aircask-copy" source "$2"
+    ;;
+--if-absent)
+    [ -e "$replay/last" ] || exit 0
+    program=$2
+    shift 2
+    case $program in
+    *cp) exec "$program" "$@" -n ;;
+    *rsync) exec "$program" --ignore-existing --max-delete=0 "$@" ;;
+    esac
+    for word; do
+        shift
+        case $word in
+        -f | --force) ;;
+        -[!-]*) set -- "$@" "$(printf %s "$word" | tr -d f)" ;;
+        *) set -- "$@" "$word" ;;
+        esac
+    done
+    exec "$program" -n "$@"
     ;;
 --output)
     # The script reads a day's time from the end of the launch's output.
@@ -92,11 +112,16 @@ esac
 classify "$1"
 if [ "$kind" = wrapper ]; then
     # Come again, between the wrapper and its program.
-    wrapper=$name left=$# place=0 found=
+    wrapper=$name left=$# place=0 found='' other=''
     while [ "$left" -gt 0 ]; do
-        if [ "$place" -gt 0 ] && [ -z "$found" ]; then
-            case $1 in -* | *=*) kind=other ;; *) classify "$1" ;; esac
-            [ "$kind" = other ] || { found=$place && set -- "$@" "$0"; }
+        if [ "$place" -gt 0 ] && [ -z "$found$other" ]; then
+            case $1 in -* | *=*) kind=other file='' ;; *) classify "$1" ;; esac
+            if [ "$kind" != other ]; then
+                found=$place
+                set -- "$@" "$0"
+            elif [ -f "$file" ] && [ -x "$file" ]; then
+                other=$file
+            fi
         fi
         set -- "$@" "$1"
         shift
@@ -109,19 +134,23 @@ if [ "$kind" = wrapper ]; then
     exec "$@"
 fi
 
+case $kind in
+script | shell)
+    [ "$kind" = shell ] || { shift && set -- "$file" "$@"; }
+    line=$("$state/bin/aircask-copy" run "$@") || exit
+    eval "exec $line"
+    ;;
+esac
 if [ -e "$replay/on" ]; then
-    case $kind in
-    launch) pass_over "$@" ;;
-    script | shell) exec "$state/bin/aircask-copy" run "$@" ;;
-    esac
+    [ "$kind" != launch ] || pass_over "$@"
     exit 0
 fi
 case $kind in
 launch) exec "$state/bin/aircask-launch" "$@" ;;
-script | shell) exec "$state/bin/aircask-copy" run "$@" ;;
 tool) exec "$state/bin/aircask-tool" "$tool" "$@" ;;
 esac
-if [ ! -e "$file" ] && ! command -v -- "$1" >/dev/null; then
+# sh knows echo and true by itself, and they are programs too.
+if [ ! -e "$file" ] && [ ! -x "/bin/$1" ] && [ ! -x "/usr/bin/$1" ]; then
     echo "$1: Command not found." | tee -a "$state/not-found" >&2
     exit 1
 fi

@@ -77,8 +77,6 @@ class Simple:
     @cached_property
     def commands(self) -> list[Command]:
         words, starts = self.action.words, self.action.starts
-        if words[:1] in (("set",), ("@",), ("exit",), ("alias",)):  # with parentheses of their own
-            return [Command(words, starts)]
         found = []
         for places in _simple_commands(words):
             while len(places) > 1 and (
@@ -131,9 +129,15 @@ def _after_condition(words: Words) -> int:
 
 def _simple_commands(words: Words) -> Iterator[list[int]]:
     places: list[int] = []
-    redirected = False
+    redirected, inside = False, 0
     for place, word in enumerate((*words, ";")):
-        if word in _BETWEEN_COMMANDS:
+        # After a command's name, parentheses hold its list or its condition, and no subshell.
+        if word == "(" and any(words[i] not in BUILT_IN_PREFIXES for i in places):
+            inside += 1
+        if inside and place < len(words):
+            inside -= word == ")"
+            places.append(place)
+        elif word in _BETWEEN_COMMANDS:
             if places:
                 yield places
             places = []

@@ -26,6 +26,7 @@ from aircask._models.cmaq.csh.syntax import Statement, Unreadable, encoded, pars
 
 FOLDER_VARIABLE = "AIRCASK_CMAQ"
 TURN, LEFT = "turn", "left"  # in `progress`: the next day began; the script took a way out
+END = "end"  # of a loop over days
 _STEP = f'"${FOLDER_VARIABLE}/step"'
 _REPLAY = f"${FOLDER_VARIABLE}/replay"
 _LIVE = f'! -e "{_REPLAY}/on"'
@@ -115,7 +116,9 @@ class _Copy:
         kept = [command for command in simple.commands if self._keeps(command)]
         others = [command for command in simple.commands if command not in kept]
         if kept and simple.action.words[0] != "(":
-            if all(one.name in LOOKING or one.name == "echo" for one in others):
+            if all(one.name in LOOKING or one.name == "echo" for one in others) and (
+                not others or not simple.redirections
+            ):
                 return False
             if any(command.words[0] not in WAYS_OUT for command in kept):
                 raise Unreadable(f"line {simple.whole.line} both sets and does something")
@@ -144,7 +147,7 @@ class _Copy:
         marks = list(self._marks(body))
         for place, key in marks:
             go_on = [f'if ( -e "{_REPLAY}/at.{key}" ) {_STEP} --go-on'] * replays
-            lines = ["", _SAVE, *go_on, _note(key), _RESTORE, ""]
+            lines = ["", _SAVE, *go_on, *[_note(key)] * (key != END), _RESTORE, ""]
             self._additions.append((place, 0, "\n".join(lines)))
         self._mark_ways_out(replays)
 
@@ -164,7 +167,7 @@ class _Copy:
             start, end = statement.starts[0], statement.closed_at or statement.end
             if statement.branches and start in self._spine:
                 if statement.words[0] in ("while", "foreach"):
-                    yield statement.end, TURN
+                    yield from ((statement.end, TURN), (end, END))
                 for _, branch in statement.branches:
                     yield from self._marks(branch)
             elif statement.words[0].endswith(":"):
@@ -202,7 +205,7 @@ class _Copy:
             flow.refuse_hidden_changes(step, is_skipped)
             if is_skipped:
                 before = ["", _SAVE, f"if ( {_LIVE} ) then", _RESTORE, ""]
-                instead = [*self._replayed(step.simple), "set aircask_status = 0"]
+                instead = [*self._replayed(step), "set aircask_status = 0"]
                 after = ["", _SAVE, "else", *instead, "endif", _RESTORE, ""]
                 self._around(step.simple.whole, "\n".join(before), "\n".join(after), 1)
 
@@ -212,17 +215,26 @@ class _Copy:
         passes_on = self._role == "sourced" and bool(step.assigns)
         return passes_on or step.first in ("setenv", "source", "cd") or step.simple.is_launch
 
-    def _replayed(self, simple: Simple) -> Iterator[str]:
+    def _stages_files(self, step: Step) -> bool:
+        """Before the first day. They may go to a disk of the node's own, which is empty again."""
+        first, *others = step.simple.commands
+        is_early = self._role == "job" and first.starts[0] < min(self._spine, default=0)
+        return is_early and not others and first.name in ("cp", "ln", "rsync")
+
+    def _replayed(self, step: Step) -> Iterator[str]:
         """Its launches, if it has any, for step.sh to count. No output goes to a file."""
-        if not any(map(self._needs_step, simple.commands)):
-            return
+        simple = step.simple
         kept = [
             " ".join([_STEP] * self._needs_step(command) + list(command.words))
             for command in simple.commands
             if self._needs_step(command) or command.words[0] in ("cd", "set", "setenv")
         ]
+        if self._stages_files(step):
+            kept = [" ".join([_STEP, "--if-absent", *simple.commands[0].words])]
+        elif not any(map(self._needs_step, simple.commands)):
+            return
         if simple.is_launch:
-            read_back = " ".join(step.text for step in self._steps if "`" in step.text)
+            read_back = " ".join(one.text for one in self._steps if "`" in one.text)
             kept += (f"{_STEP} --output {file}" for file in simple.written if file in read_back)
         if simple.condition:
             yield f"if {' '.join(simple.condition)} then"
