@@ -70,6 +70,7 @@ SCRIPTS = {
         home="/opt/CMAQ_Project",
         arguments=("01", "5", "d04"),
         elsewhere=("/nas1", "/opt/CMAQ_Project"),
+        files={"/nas1/cmaqruns/2016base/run_cctmMM_RR_DMX.csh": ""},  # sourced, and not published
     ),
 }
 
@@ -95,7 +96,7 @@ def real(request, sources, lab):
 
 def install(real, sources, job):
     home, script = job.folder / real.home, job.folder / real.folder / Path(real.file).name
-    configuration = CONFIGURATION.replace("$cwd", str(home)).replace("== 1", "> 0")
+    configuration = CONFIGURATION.replace("setenv CMAQ_HOME $cwd", "").replace("== 1", "> 0")
     files = {home / "config_cmaq.csh": configuration.replace("case intel", "case *")}
     if (own := (sources / real.file).with_name("config_cmaq.csh")).exists():
         files = {home / own.name: own.read_text()}
@@ -122,8 +123,8 @@ def install(real, sources, job):
 
 def results(script, days):
     """Each day's outputs, and the script's variables as its last rank got them."""
-    files = (Path(file) for day in days for file in day.outputs)
-    found = {str(file): file.read_bytes() for file in files if file.exists()}
+    files = (file for day in days for file in day.outputs)
+    found = {file: Path(file).read_bytes() for file in files if Path(file).exists()}
     names = {*re.findall(r"setenv +(\w+)", script.read_text())} - {"EXECUTION_ID"}
     for day in days:
         log = Path(day.file("LOGDIR"), f"CTM_LOG_001.{day.value('CTM_APPL')}").read_text()
