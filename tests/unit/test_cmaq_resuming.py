@@ -98,6 +98,9 @@ TRAITS = {
         beside("holidays", "20190101\n"),
         at(BEFORE, "grep -q $YYYYMMDD holidays\nif ( $status == 0 ) setenv CTM_AFTER_HOLIDAY Y"),
     ),
+    "a namelist that is changed in place each day": at(
+        BEFORE, "if ( $days > 1 ) sed -i 's/1[.]/1.1/' $BLD/CMAQ_Control_DESID_$MECH.nml"
+    ),
     "no clobbering": swap("CLOBBER_DATA = TRUE", "CLOBBER_DATA = FALSE"),
     "an exit if outputs exist": at(
         "  setenv S_CGRID", "if ( -e $OUTDIR/CCTM_CGRID_$CTM_APPL.nc ) exit 1"
@@ -244,6 +247,14 @@ def test_a_counter_switches_a_variable_from_the_third_day_on(tmp_path):
     assert [got.get("CTM_LATE") for _, got in trial.launched] == [None, None, "Y", "Y"]
     assert "Number of Simulation Days: 4" in trial.segment.log.read_text()
     assert "Day 20181231" not in trial.segment.log.read_text()
+
+
+def test_an_input_is_changed_in_place_only_once(tmp_path):
+    change = TRAITS["a namelist that is changed in place each day"]
+    trial = Trial(tmp_path, change, at(BEFORE, "$TICK"), days=2)
+    unbroken = trial.unbroken()
+    assert trial.kill_at(2)
+    assert trial.fail_on(DAYS[1]).fail_on(DAYS[1]).complete().results() == unbroken
 
 
 def test_an_outer_loop_goes_on_with_the_day_that_failed(tmp_path):

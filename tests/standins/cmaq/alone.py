@@ -107,7 +107,8 @@ class Alone:
         with netCDF4.Dataset(day.file("INIT_CONC_1")) as file:
             state = int(file.STATE)
         variables = sorted(item for item in day.environment.items() if item[0].startswith("CTM_"))
-        state = zlib.crc32(repr((state, variables)).encode()) >> 1
+        rules = Path(day.file("DESID_CHEM_CTRL_NML")).read_text()
+        state = zlib.crc32(repr((state, variables, rules)).encode()) >> 1
         with Path(day.file("CTM_CONC_1")).open("x") as file:
             file.write(f"{state}\n")
         if day.label in self.failing_days:

@@ -62,9 +62,10 @@ def prepare(run: Run) -> Segment | None:
     log = dated_name(job.rundir / f"{script.stem}.log", time.time())
     write_copy(course.text, folder / host.COPY, folder, replays=bool(finished.days))
     progress.clear_steps(folder)
+    settings = settings_checksum(read_script(script))
     if finished.days:
         notes.append(f"{span_of(finished.days)} is finished, and is passed over")
-        replay.arm(folder, launches, course, ledger, log)
+        notes += replay.arm(folder, launches, course, ledger, log, settings != ledger.settings)
     else:
         progress.begin(folder, None)
     notes.append(f"the script's output goes to {log}")
@@ -76,7 +77,7 @@ def prepare(run: Run) -> Segment | None:
         unchecked=ledger.unchecked,
         not_found=ledger.not_found if finished.days else [],
         first_entry=len(entries),
-        settings=settings_checksum(read_script(script)),
+        settings=settings,
     ).write(job)
     foreseen = () if course.seen.doubt else remaining
     days, last = tuple(day.label for day in foreseen), [day.label for day in finished.days[-1:]]

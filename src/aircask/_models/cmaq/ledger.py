@@ -1,5 +1,6 @@
 """Which days have run, and how each ended. It outlives the job, so a later one can go on."""
 
+import hashlib
 import json
 import os
 from dataclasses import asdict, dataclass, field
@@ -34,6 +35,8 @@ class Entry:
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     variables: dict[str, str] | None = None  # a checksum of each; format 1 has none
+    prepared: str = ""  # `stamp` at its launch, if the script had just changed one of its inputs
+    ended_ns: int = 0  # by the file system's clock
     adopted: bool = False  # aircask did not see it run
 
     @property
@@ -48,6 +51,12 @@ class Entry:
     def of(cls, day: Day) -> Self:
         start, end = [time.isoformat() for time in day.span] if day.span else (None, None)
         return cls(day.label, start, end, day.file("S_CGRID"))
+
+    def stamp(self) -> str:
+        """Changes with any file that the day reads."""
+        files = (Path(file).resolve() for file in (*self.configuration, *self.inputs))
+        facts = [(file, file.stat().st_mtime_ns) for file in files if file.exists()]
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
     def is_intact(self, restart: str | None) -> bool:
         """Whether a run could go on from this day. `restart` is where its CGRID is now."""

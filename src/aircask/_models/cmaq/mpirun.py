@@ -126,7 +126,7 @@ def _run_day(run: Run, day: Day) -> int:
     status, output = _launch(run, day, ("cctm", *day.line.command[1:]))
     _judge(entry, day, status, output)
     if entry.status == "completed":
-        progress.begin(folder_of(job), entry)
+        entry.ended_ns = progress.begin(folder_of(job), entry)
     ledger.write(job)
     return status or int(entry.status == "failed")
 
@@ -136,7 +136,7 @@ def _entry(day: Day, ledger: Ledger, run: Run) -> Entry:
     sure = [file for name, file in day.inputs.items() if name not in TABLES]
     # Options that we do not know read more, such as lightning and masks.
     others = [str(file) for file in tools.named_files(day) if is_netcdf(file)]
-    return replace(
+    entry = replace(
         Entry.of(day),
         settings=ledger.settings,
         variables=checksums(day, ledger, run.job),
@@ -144,6 +144,11 @@ def _entry(day: Day, ledger: Ledger, run: Run) -> Entry:
         configuration=[file for name, file in day.inputs.items() if name in TABLES],
         inputs=list(dict.fromkeys([*sure, *others])),
     )
+    since = max((one.ended_ns for one in ledger.entries), default=0)
+    files = filter(Path.exists, map(Path, [*sure, *entry.configuration]))
+    if since and any(file.stat().st_mtime_ns >= since for file in files):
+        entry.prepared = entry.stamp()
+    return entry
 
 
 def _judge(entry: Entry, day: Day, status: int, output: str) -> None:

@@ -21,15 +21,19 @@ KILLED = 128  # and above, as a status
 class Progress:
     done: list[str]  # the lines of the work that need not be done again
     went_on: bool  # all of it, for the next day had begun
+    prepared: list[str]  # the lines of that day's own work
+    stopped_at: str  # what followed those: LAUNCH, FAILED, LEFT, or anything else after a kill
 
 
 def _heading(entry: Entry | None) -> str:
     return f"after {entry.start} {Path(entry.restart or '').name!a}" if entry else "at the top"
 
 
-def begin(folder: Path, entry: Entry | None, lines: list[str] | None = None) -> None:
+def begin(folder: Path, entry: Entry | None, lines: list[str] | None = None) -> int:
+    """Returns the time of writing."""
     write_atomically(folder / "progress", "\n".join([_heading(entry), *(lines or ()), ""]))
     flush(folder / "progress")
+    return (folder / "progress").stat().st_mtime_ns
 
 
 def note(folder: Path, key: str) -> None:
@@ -52,7 +56,10 @@ def read(folder: Path, entry: Entry) -> Progress | None:
     if ending not in (TURN, LAUNCH):
         while done and not done[-1].endswith(" 0"):  # the script may have stopped for these
             done.pop()
-    return Progress(done, went_on=ending == TURN)
+    rest = [line for line in lines[len(done) :] if ending == TURN and not line.startswith(TURN)]
+    prepared = list(takewhile(is_work, rest))
+    stopped_at = "".join(rest[len(prepared) :][:1]).partition(" ")[0]
+    return Progress(done, ending == TURN, prepared, stopped_at)
 
 
 def is_replaying(folder: Path) -> bool:

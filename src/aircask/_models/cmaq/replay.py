@@ -22,7 +22,7 @@ from aircask._job.run import Run
 from aircask._models.cmaq import evidence, host, progress
 from aircask._models.cmaq.copies import write_copy
 from aircask._models.cmaq.course import Course, cannot_resume, obstacle_to_resuming
-from aircask._models.cmaq.csh.instrument import END, TURN
+from aircask._models.cmaq.csh.instrument import END, LEFT, TURN
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.finished import Finished, Matcher, finished_of, refuse_other_launches
 from aircask._models.cmaq.forecast import MAX_LAUNCHES
@@ -178,18 +178,25 @@ def _launches(process: subprocess.Popen[bytes], replay: Path) -> Iterator[tuple[
     raise InputError(f"it has more than {MAX_LAUNCHES:,} launches")
 
 
-def arm(folder: Path, numbers: Sequence[int], course: Course, ledger: Ledger, log: Path) -> None:
-    """Turn the rehearsal into the job's own start."""
+def arm(
+    folder: Path, numbers: Sequence[int], course: Course, ledger: Ledger, log: Path, is_edited: bool
+) -> list[str]:
+    """Turn the rehearsal into the job's own start. Returns notes for the user."""
     replay, last, points = folder / "replay", course.finished.entries[-1], [TURN]
+    notes = []
     if made := progress.read(folder, last):
+        lines = [*made.done, *[f"{TURN} 0"] * made.went_on]
         if not made.went_on:
-            copy = (folder / host.COPY).read_text(errors="replace")
-            others = (file.read_text(errors="replace") for file in folder.glob("copies/*"))
-            text = "".join([copy, *others])
-            # A step that has been edited out has no point any more.
-            keys = [key for line in made.done if (key := line.split()[0]) in text]
-            points.append(keys[-1] if keys else "once")
-        progress.begin(folder, last, [*made.done, *[f"{TURN} 0"] * made.went_on])
+            points.append(_last_point(folder, made.done) or "once")
+        elif (
+            course.remaining and not is_edited and (point := _after_preparing(folder, made, ledger))
+        ):
+            points, lines = [point], [*lines, *made.prepared]
+            day = course.remaining[0].label
+            notes.append(
+                f"the steps that prepared {day} are not done again, unless you edit the script"
+            )
+        progress.begin(folder, last, lines)
     elif last.adopted or ledger.entries[-1] is last:
         points.append("unknown")  # so the script's own tests decide whether there is a next day
     if not course.remaining and (not made or made.went_on):  # the run has been shortened
@@ -199,6 +206,22 @@ def arm(folder: Path, numbers: Sequence[int], course: Course, ledger: Ledger, lo
     (replay / "log").symlink_to(log)
     (replay / "count").write_text("0\n")
     (replay / "last").write_text(f"{numbers[count - 1]} {' '.join(points)}\n")
+    return notes
+
+
+def _after_preparing(folder: Path, made: progress.Progress, ledger: Ledger) -> str:
+    """A step that changes an input in place must not do so twice. Empty: do the steps anew."""
+    attempt, stands = ledger.entries[-1], made.stopped_at not in (progress.FAILED, LEFT)
+    if made.stopped_at == progress.LAUNCH:
+        stands = attempt.status != "completed" and attempt.prepared == attempt.stamp()
+    return _last_point(folder, made.prepared) if stands else ""
+
+
+def _last_point(folder: Path, lines: Sequence[str]) -> str:
+    """A step that has been edited out has no point any more."""
+    copies = [folder / host.COPY, *folder.glob("copies/*")]
+    text = "".join(file.read_text(errors="replace") for file in copies)
+    return next((key for line in reversed(lines) if (key := line.split()[0]) in text), "")
 
 
 def refusal(folder: Path) -> str:
