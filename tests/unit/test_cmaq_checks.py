@@ -243,6 +243,17 @@ def test_the_first_error_is_that_of_the_rank_that_stopped_first(case):
 
 
 @pytest.mark.corpus
+def test_a_real_good_run_whose_output_lacks_the_words(case, corpus):
+    text = gzip.decompress((corpus / "cmaq-logs/v532-c5n-128.log.gz").read_bytes()).decode()
+    write_header(case.cgrid(20181231), SECOND_DAY, records=1)
+    day = first_day(case.job)
+    assert len(list(evidence.missing_evidence(day, 0, text))) == 1
+    for rank, words in enumerate(["", "PROGRAM COMPLETED SUCCESSFULLY"]):
+        (case.script.parent / f"CTM_LOG_{rank:03}.v55_gcc_Test_20181231").write_text(words)
+    assert list(evidence.missing_evidence(day, 0, text)) == []
+
+
+@pytest.mark.corpus
 def test_the_two_days_of_a_real_failed_run(case, corpus):
     text = gzip.decompress((corpus / "cmaq-logs/v533-hpc6a-288-nfs-abort.log.gz").read_bytes())
     _, good, bad = re.split(r"Processing of Day \d+ Began", text.decode())
