@@ -10,8 +10,8 @@ import pytest
 from aircask._models.gchp.preview import preview
 from tests.integration.jobs import LabJob
 from tests.integration.test_data import content, data, s3, server  # noqa: F401
-from tests.integration.test_gchp import SIX_RANKS, open_to_all
-from tests.standins.gchp import BLANK_NETCDF, SCRIPT, Case, make_image, state_after, state_in
+from tests.integration.test_gchp import SIX_RANKS, open_to_all, standin  # noqa: F401
+from tests.standins.gchp import BLANK_NETCDF, SCRIPT, Case, state_after, state_in
 from tests.unit.test_gchp_corpus import EXPECTED, ROOT, START, adopt, needed
 from tests.unit.test_gchp_extdata import touch
 
@@ -42,8 +42,23 @@ def test_the_script_changes_only_the_copy_whatever_path_it_takes(image, tmp_path
     assert content(tmp_path) == before
 
 
-def test_real_fullchem_settings_from_check_to_report(corpus, lab, image, s3, tmp_path):
-    job, hemco = LabJob(lab, make_image(image, tmp_path)), lab.workdir()
+def test_the_script_cannot_write_to_a_file_system_mounted_further_down(lab, standin):
+    job, volume = LabJob(lab, standin), lab.workdir()
+    case = Case(job.folder, lab.workdir(), image=str(job.image), **SIX_RANKS)
+    points = [job.folder / "Restarts/old years", case.data / "HEMCO/volume"]
+    for point in points:
+        point.mkdir()
+    case.edit(SCRIPT, "NX=\n", "NX=\ntouch 'Restarts/old years/new' HcoDir/volume/new\n")
+    open_to_all(job.folder, case.data)
+    with lab.bind(volume, *points, hosts="login"):
+        checked = job.aircask("check", "job.toml")
+    assert list(volume.iterdir()) == []
+    assert "'Restarts/old years/new': Read-only file system" in checked.stdout
+    assert "'HcoDir/volume/new': Read-only file system" in checked.stdout
+
+
+def test_real_fullchem_settings_from_check_to_report(corpus, lab, standin, s3):
+    job, hemco = LabJob(lab, standin), lab.workdir()
     case = Case(job.folder, lab.workdir(), image=str(job.image), **SIX_RANKS)
     adopt(case, corpus / "gchp-rundirs/fullchem").edit(SCRIPT, "NX=\n", "NX=\necho WARNING: hot\n")
     shutil.rmtree(case.data / "HEMCO")

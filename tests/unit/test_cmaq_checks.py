@@ -13,7 +13,7 @@ import pytest
 from aircask._errors import AircaskError, InputError
 from aircask._job.run import Run
 from aircask._models.cmaq import MODEL as CMAQ
-from aircask._models.cmaq import evidence, launch_checks
+from aircask._models.cmaq import evidence
 from aircask._models.cmaq.benchmarks import load_benchmarks
 from aircask._models.cmaq.course import first_day, plan_course, settings_checksum
 from aircask._models.cmaq.forecast import forecast
@@ -111,7 +111,7 @@ def test_ranks_against_npcol_and_nprow(case):
 
 def test_several_nodes_on_nfs_get_a_warning(case, monkeypatch):
     mounts = case.home / "mounts"
-    monkeypatch.setattr(launch_checks, "MOUNTS", mounts)
+    monkeypatch.setattr("aircask._facts.mounts.MOUNTS", mounts)
     mounts.write_text(f"a / ext4 rw 0 0\nb:/ {case.home} nfs4 rw 0 0\n")
     assert f"{case.outputs} is on NFS" in findings(case, "warn")
     assert findings(case.write_job(nodes=1, ranks_per_node=4), "warn") == ""

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from aircask._errors import Check, InputError
+from aircask._facts.mounts import file_systems
 from aircask._job.job import Job
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.layout import Layout, choose_layout, nearest_counts, read_pair
 from aircask._toml import read_text
 
-MOUNTS = Path("/proc/self/mounts")
 OTHER_IMAGE = "Use an image of the same build (`aircask build cmaq --help`), or change the script."
 
 
@@ -134,8 +134,5 @@ def check_file_system(day: Day, job: Job) -> Iterator[Check]:
 
 
 def _file_system(path: Path) -> str:
-    real, kind = Path(os.path.realpath(path)), {}
-    for line in MOUNTS.read_text(errors="replace").splitlines():
-        _, point, name, *_ = line.split()
-        kind[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point))] = name
+    real, kind = Path(os.path.realpath(path)), file_systems()
     return next((kind[folder] for folder in real.parents if folder in kind), "")

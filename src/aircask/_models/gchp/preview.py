@@ -14,6 +14,7 @@ from datetime import datetime
 from pathlib import Path
 
 from aircask._errors import AircaskError, InputError
+from aircask._facts.mounts import file_systems
 from aircask._image.reading import Image, open_image
 from aircask._job.binds import binds_for
 from aircask._job.job import Job
@@ -100,8 +101,8 @@ def _tried(rundir: RunDir, image: Image, script: str, start: datetime) -> Previe
         write_config(scratch / SCRIPT, script)
         write_config(scratch / rundir.cap_restart.name, f"{packed(start)}\n")
         outer = binds_for([folder, rundir.restart(start), *rundir.configuration()])
-        mounts = [Mount(path, path, True) for path in outer if not path.is_relative_to(real)]
-        mounts += [Mount(scratch, real), *(Mount(real / n, real / n, True) for n in inner)]
+        around = (m for m in _read_only(outer) if not m.source.is_relative_to(real))
+        mounts = [*around, Mount(scratch, real), *_read_only([real / name for name in inner])]
         try:
             said = configure.run_script(image, real / SCRIPT, real, mounts)
         except configure.Refusal as refusal:
@@ -109,6 +110,17 @@ def _tried(rundir: RunDir, image: Image, script: str, start: datetime) -> Previe
         made = (path for path in RunDir(scratch).configuration() if not path.is_symlink())
         texts = {path.name: read_config(path) for path in made if path.name != SCRIPT}
     return Preview(RunDir(folder, texts), said)
+
+
+def _read_only(folders: Sequence[Path]) -> list[Mount]:
+    """A file system that is mounted further down would stay writable, so each is named too."""
+    below = (
+        point
+        for point, kind in file_systems().items()
+        if kind != "autofs" and any(map(point.is_relative_to, folders))
+    )
+    reached = (point for point in below if os.access(point, os.F_OK))
+    return [Mount(path, path, True) for path in sorted({*folders, *reached})]
 
 
 def _copy(rundir: RunDir, scratch: Path) -> list[str]:
