@@ -159,7 +159,7 @@ def test_a_restart_file_of_another_date_warns_and_half_of_one_fails(case, findin
 def test_tomas_needs_the_same_bins(case, findings):
     case.edit(CHEMISTRY, "TransportTracers", "fullchem").edit(CHEMISTRY, "- Two", "- NK15")
     assert "bins are 15, and the image's none" in findings()
-    assert findings(variants={"tomas": "15"}) == ""
+    assert "build" not in findings(variants={"tomas": "15"})
 
 
 def test_leftovers_are_announced(case, findings):

@@ -146,11 +146,14 @@ RANGE = "valid_range: 2010-01-01/2017-12-01T00:00"
         ("template: d%d2", "", "d01 d02 d03 (d30) (d04)"),
         ("template: d%d2", "sample: {update_offset: -PT1H}", "d30 d01 d02 (d29) (d03)"),
         ("template: d%d2, freq: P8D, ref_time: 2019-06-25T00:00", "", "d25 d03 (d17) (d11)"),
-        (f"template: y%y4, {RANGE}", "", "y2019"),
-        (f"template: m%y4%m2, {RANGE}", "sample: usual", "m201707 (m201706) (m201708)"),
-        (f"template: m%y4%m2, {RANGE}", "sample: {extrapolation: persist_closest}", "m201712"),
+        (f"template: y%y4, {RANGE}", "", "y2019 y2010"),
+        (f"template: m%y4%m2, {RANGE}", "sample: usual", "m201707 (m201706) (m201708) m201001"),
+        (f"template: m%y4%m2, {RANGE}", "sample: {extrapolation: persist_closest}",
+         "m201712 m201001"),
         (f"template: y%y4, {RANGE}",
-         "sample: {extrapolation: clim, source_time: 2012-01-01/2012-12-31}", "y2012"),
+         "sample: {extrapolation: clim, source_time: 2012-01-01/2012-12-31}", "y2012 y2010"),
+        (f"template: y%y4, {RANGE}", "fail_on_missing_file: false", "(y2019) (y2010)"),
+        ("template: fixed", "sample: usual", "fixed"),
     ],
 )  # fmt: skip
 def test_the_files_of_an_export_in_extdata_yaml(tmp_path, collection, rule, expected):
@@ -167,11 +170,25 @@ def test_rules_that_take_turns_a_derived_export_and_a_subconfig(tmp_path):
         "    - {starting: 2020-01-01, collection: new}\n"
         "    - {starting: 1990-01-01, collection: old}\n",
     )
-    collections = "Collections: {old: {template: HcoDir/old}, new: {template: HcoDir/new}}"
+    collections = f"Collections:\n  old: {{template: HcoDir/old%y4, {RANGE}}}\n"
+    collections += "  new: {template: HcoDir/new%y4, valid_range: 2018-01-01/2030-01-01}\n"
     (rundir / "more.yaml").write_text(collections)
     (rundir / "HEMCO_Config.rc").write_text(config(field("X")))
-    assert opened(rundir) == "old more.yaml"
-    assert opened(rundir, (JULY[0], datetime(2021, 1, 1))) == "old new more.yaml"
+    assert opened(rundir) == "old2019 old2010 new2018 more.yaml"
+    longer = opened(rundir, (JULY[0], datetime(2020, 7, 1)))
+    assert longer == "old2019 old2020 old2010 new2020 (new2019) new2018 more.yaml"
+
+    (rundir / "more.yaml").write_text(collections + "Exports: {OTHER;PART: {collection: old}}")
+    with pytest.raises(InputError, match=r"more\.yaml: PART is defined twice under Exports"):
+        opened(rundir)
+
+
+@pytest.mark.parametrize(("here", "needed"), [(2010, 2010), (2020, 2020), (2021, 2010)])
+def test_one_of_the_first_eleven_files_of_a_valid_range_is_needed(tmp_path, here, needed):
+    text = f"Collections:\n  c: {{template: y%y4, {RANGE}}}\nExports:\n  X: {{collection: c}}\n"
+    rundir = yaml_rundir(tmp_path, text)
+    (rundir / f"y{here}").touch()
+    assert opened(rundir, (datetime(2024, 7, 1), datetime(2024, 7, 2))) == f"y2024 y{needed}"
 
 
 GOOD_YAML = f"Collections:\n  c: {{template: m%m2, freq: P1M, {RANGE}}}\nExports:\n  X:\n"
@@ -184,10 +201,17 @@ GOOD_YAML += "    collection: c\n    sample: {extrapolation: clim, update_offset
         ("collection: c", "collection: d", "the export X needs 'd', which is not defined"),
         ("P1M", "P0D", "its freq is P0D"),
         ("PT1H", "0130", "'0130' is not a period"),
+        (f", {RANGE}", "", "extrapolation is clim, so MAPL needs .* collection c, as in valid_r"),
+        ("clim,", "clim, source_time: 2009-01-01/2012-01-01,", "source_time is not within"),
+        ("    sample", "    fail_on_missing_file: false\n    sample", "refuses fail_on_missing"),
+        ("Exports:", "  d: {template: d}\nExports:\n  Y: [{starting: 2000-01-01, collection: d}]",
+         "the export Y: it has several rules, so MAPL needs"),
+        ("Exports:", "Exports:\n  X: {collection: c}", "X is defined twice under Exports"),
+        ("Exports:", "  c: {template: c}\nExports:", "c is defined twice under Collections"),
         ("  X:", "\tX:", "is not YAML"),
         ("Exports:", "subconfigs: [extdata.yaml]\nExports:", "limit of 100 subconfigs"),
     ],
-)
+)  # fmt: skip
 def test_a_mistake_in_extdata_yaml_is_named(tmp_path, old, new, words):
     with pytest.raises(InputError, match=words):
         opened(yaml_rundir(tmp_path, GOOD_YAML.replace(old, new)))

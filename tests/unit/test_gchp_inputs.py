@@ -147,6 +147,16 @@ def test_a_file_that_a_setting_names_is_missed(case, findings, name, old, new, a
     assert absent in findings()
 
 
+@pytest.mark.parametrize(("bins", "ending"), [("15", "_12.dat"), ("40", ".dat")])
+def test_the_tables_of_tomas(case, findings, bins, ending):
+    case.edit(CHEMISTRY, "TransportTracers", "fullchem").edit(CHEMISTRY, "Two", f"NK{bins}")
+    folder, built = case.data / "CHEM_INPUTS/TOMAS_201402", {"variants": {"tomas": bins}}
+    assert f"there is no {folder}/binact02{ending} and 4 more like it. Run" in findings(**built)
+    names = ("binact02", "binact10", "fraction02", "fraction10")
+    touch(folder, "IonPairs1GV.4x5", *(name + ending for name in names))
+    assert findings(**built) == ""
+
+
 def test_a_weather_file_that_is_empty_or_cut_short(case, findings):
     first, second, _ = sorted(case.data.glob("GEOS_*/**/*.nc4"))
     first.write_bytes(b"")
@@ -171,6 +181,7 @@ def test_the_files_count_as_the_script_leaves_them(
 ):
     case.edit(name, old, new)
     (case.data / "HEMCO" / no_longer).unlink()
+    touch(case.data / "HEMCO", "source.1980.nc")  # where extdata.yaml's valid_range begins
     before = {path: path.read_bytes() for path in case.folder.iterdir() if path.is_file()}
     assert findings().partition(". Run")[0] == f"inputs: there is no {case.data}/HEMCO/{now_read}"
     touch(case.data / "HEMCO", now_read)

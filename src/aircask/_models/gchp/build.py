@@ -7,7 +7,7 @@ from typing import Any
 
 from aircask._errors import InputError
 from aircask._models.gchp.rundir import RunDir
-from aircask._models.gchp.species import transported
+from aircask._models.gchp.species import tomas_bins, transported
 from aircask._models.gchp.version import release
 
 # The mechanisms that can run each of GEOS-Chem's simulations. Those with none use no mechanism.
@@ -30,10 +30,9 @@ class Needs:
 
 
 def needs_of(rundir: RunDir) -> Needs:
-    species = transported(rundir)
-    bins = [int(name[2:]) for name in species if re.fullmatch(r"NK[0-9]{1,2}", name)]
     rrtmg = re.search(r"(?i)rrtmg_rad_transfer_model\s*:\s*activate\s*:\s*true", rundir.chemistry)
-    return Needs(rundir.simulation, max(bins, default=0), bool(rrtmg), "APMH2SO4" in species)
+    apm = "APMH2SO4" in transported(rundir)
+    return Needs(rundir.simulation, tomas_bins(rundir), bool(rrtmg), apm)
 
 
 def refuse_other_build(needs: Needs, model: Mapping[str, Any]) -> None:

@@ -15,6 +15,7 @@ from aircask._models.gchp.extdata import (
     MAX_FILES,
     ExtData,
     Row,
+    describing_times,
     file_times,
     filled,
     most_files,
@@ -115,6 +116,9 @@ def _of_extdata(
                 other = partial(other_year, template, time) if extdata.extrapolates else None
                 optional = is_neighbour or not is_needed
                 yield Input(filled(template, time), group, optional, other, is_exact)
+            if tried := [filled(template, time) for time in describing_times(row)]:
+                first = next(filter(os.path.isfile, tried), tried[0])
+                yield Input(first, group, not is_needed)
         except (ValueError, OverflowError):
             file = rundir.path / rundir.extdata_name
             raise InputError(f"{file}: the dates of {group} lie outside the calendar") from None

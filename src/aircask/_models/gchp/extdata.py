@@ -4,7 +4,7 @@ import calendar
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
 
@@ -13,6 +13,7 @@ from aircask._inputs.needs import NamesIn
 
 MAX_FILES = 2_000_000  # twenty years of hourly weather files
 COLUMNS = 9
+TRIES = 11  # how many files ExtData2G tries, to find one that describes a collection
 DAY, MONTH, YEAR = timedelta(1), timedelta(31), timedelta(366)
 # As str.format fields of a time {0}, its year of the century {1} and its month's name {2}.
 TOKENS = {
@@ -74,6 +75,7 @@ class Row:
     cycles: bool = False  # with its whole year
     during: tuple[datetime, datetime] = (datetime.min, datetime.max)  # the row holds for these
     optional: bool = False
+    begins: datetime | None = None  # the start of the collection's valid_range
 
     def data_time(self, time: datetime) -> datetime:
         if self.valid and (nearest := min(max(time, self.valid[0]), self.valid[1])) != time:
@@ -232,6 +234,18 @@ def file_times(row: Row, start: datetime, end: datetime) -> Iterator[tuple[datet
     for time in (before, min(last + ahead, series.time(series.index(last) + 1))):
         if row.monthly_climatology or time.year == fixed.get("year", time.year):
             yield (file_of(time) if row.valid else series.time(series.index(time))), True
+
+
+def describing_times(row: Row) -> list[datetime]:
+    """ExtData2G learns a collection's grid from the first of these files that is there.
+
+    It does so whatever the run's dates, even for a rule that holds at other times.
+    """
+    if not row.begins:
+        return []
+    if not row.series:
+        return [row.begins]
+    return list(map(replace(row.series, origin=row.begins).time, range(TRIES)))
 
 
 def most_files(row: Row, start: datetime, end: datetime) -> int:

@@ -38,8 +38,14 @@ _PERIOD = re.compile(
 def read_extdata_yaml(rundir: Path, text_of: Callable[[str], str]) -> ExtData:
     sections: Sections = {name: {} for name in SECTIONS}
     names = [NAME]
+    defined: set[tuple[str, str]] = set()
     for name in names:
-        document = _load(rundir / name, text_of(name))
+        document, keys = _load(rundir / name, text_of(name))
+        for section, key in keys:
+            if (section, key) in defined and names.count(name) == 1:  # else the limit will tell
+                fault = f"{rundir / name}: {key:.60} is defined twice under {section}"
+                raise InputError(fault, "MAPL stops at that. Remove one, or rename it.")
+            defined.add((section, key))
         try:
             names += [str(one) for one in document.get("subconfigs") or ()][:MAX_SUBCONFIGS]
             for section, entries in sections.items():
@@ -58,12 +64,28 @@ def read_extdata_yaml(rundir: Path, text_of: Callable[[str], str]) -> ExtData:
     return ExtData(exports, derived, includes=names[1:])
 
 
-def _load(path: Path, text: str) -> Any:
-    """Every value stays text, so that the species NO is not taken for false."""
+def _load(path: Path, text: str) -> tuple[Any, list[tuple[str, str]]]:
+    """Every value stays text, so that the species NO is not taken for false.
+
+    Also returns the names that may come only once, each with its section, as they are written.
+    """
     try:
-        return yaml.load(text, yaml.BaseLoader)
+        top = yaml.compose(text, yaml.BaseLoader)
+        keys = [
+            (section, part)
+            for section, entries in _entries(top)
+            if section in SECTIONS and section != "Samplings"
+            for key, _ in _entries(entries)
+            for part in (key.split(";") if section == "Exports" else [key])
+        ]
+        return top and yaml.BaseLoader("").construct_document(top), keys
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+
+
+def _entries(node: yaml.Node | None) -> list[tuple[str, yaml.Node]]:
+    pairs = node.value if isinstance(node, yaml.MappingNode) else ()
+    return [(key.value, value) for key, value in pairs if isinstance(key, yaml.ScalarNode)]
 
 
 def _first_template(rules: Any, sections: Sections) -> str:
@@ -82,7 +104,7 @@ def _rows(rules: Any, sections: Sections, place: str) -> list[Row]:
         return [
             replace(row, during=(start, end))
             for start, end in pairwise([*sorted(by_start), datetime.max])
-            for row in _of_rule(by_start[start], sections)
+            for row in _of_rule(by_start[start], sections, is_one_of_several=True)
         ]
     except KeyError as error:
         raise InputError(f"{place} needs {error}, which is not defined", "Add it.") from None
@@ -92,15 +114,31 @@ def _rows(rules: Any, sections: Sections, place: str) -> list[Row]:
         raise InputError(f"{place} is not a table of keys and values", "Correct it.") from None
 
 
-def _of_rule(rule: Mapping[str, Any], sections: Sections) -> list[Row]:
+def _of_rule(
+    rule: Mapping[str, Any], sections: Sections, is_one_of_several: bool = False
+) -> list[Row]:
     if "/dev/null" in rule["collection"]:
         return []
     collection, sample = sections["Collections"][rule["collection"]], rule.get("sample", {})
     sample = sections["Samplings"][sample] if isinstance(sample, str) else sample
     template = collection["template"]
     optional = rule.get("fail_on_missing_file", "").casefold() in ("false", "no", "off")
-    if not (span := finest_span(template)):
-        return [Row(template, optional=optional)]
+    how, span = sample.get("extrapolation", "none"), finest_span(template)
+    valid = _range(collection.get("valid_range"))
+    source = _range(sample.get("source_time")) if how == "clim" else None
+    if not valid and (is_one_of_several or (span and how != "none")):
+        why = "it has several rules" if is_one_of_several else f"extrapolation is {how}"
+        raise ValueError(
+            f"{why}, so MAPL needs the first and last times of the collection "
+            f'{rule["collection"]:.60}, as in valid_range: "1980-01-01/2019-12-01T00:00"'
+        )
+    if valid and source and not valid[0] <= min(source) <= max(source) <= valid[1]:
+        raise ValueError("its source_time is not within its collection's valid_range")
+    if optional and how == "clim":
+        raise ValueError("with extrapolation: clim, MAPL refuses fail_on_missing_file: false")
+    begins = valid[0] if valid else None
+    if not span:
+        return [Row(template, optional=optional, begins=begins)]
 
     series = plain_series(span)
     if "freq" in collection:
@@ -110,9 +148,6 @@ def _of_rule(rule: Mapping[str, Any], sections: Sections) -> list[Row]:
         series = Series(series.origin, months, months * MONTH or rest)
     if "ref_time" in collection:
         series = replace(series, origin=_time(collection["ref_time"]))
-    how = sample.get("extrapolation", "none")
-    times = (how == "clim" and sample.get("source_time")) or collection.get("valid_range")
-    first, _, last = (times or "").partition("/")
     months, rest = _period(sample.get("update_frequency", "P"))
     row = Row(
         template,
@@ -121,11 +156,17 @@ def _of_rule(rule: Mapping[str, Any], sections: Sections) -> list[Row]:
         once=sample.get("update_frequency") == "-",
         interpolated=True,  # or not: it reads the next record all the same
         refresh=months * MONTH + rest or None,
-        valid=(_time(first), _time(last)) if times and how != "none" else None,
+        valid=(source or valid) if how != "none" else None,
         cycles=how == "clim",
         optional=optional,
+        begins=begins,
     )
     return [row]
+
+
+def _range(text: str | None) -> tuple[datetime, datetime] | None:
+    first, _, last = (text or "").partition("/")
+    return (_time(first), _time(last)) if text else None
 
 
 def _time(text: str) -> datetime:

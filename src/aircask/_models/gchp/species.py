@@ -23,6 +23,12 @@ def transported(rundir: RunDir) -> list[str]:
     return re.findall(r"(?m)^[ \t]*-[ \t]*['\"]?(\w+)", listed[1]) if listed else []
 
 
+def tomas_bins(rundir: RunDir) -> int:
+    """0 without TOMAS, which transports a number of particles for each bin."""
+    counts = (name for name in transported(rundir) if re.fullmatch(r"NK[0-9]{1,2}", name))
+    return max((int(name[2:]) for name in counts), default=0)
+
+
 def names_in_monitor(fortran: str) -> list[str]:
     """Of KPP's gckpp_Monitor.F90. GCHP leaves out RR..., which only count reactions."""
     arrays = re.findall(r"(?s)SPC_NAMES\w* = \(/(.*?)/\)", fortran)

@@ -12,6 +12,7 @@ from aircask._inputs.needs import Input, NamesIn
 from aircask._models.gchp.dates import DAY
 from aircask._models.gchp.places import Places
 from aircask._models.gchp.rundir import RunDir
+from aircask._models.gchp.species import tomas_bins
 
 PHOTOLYSIS = ("FJX_spec.dat", "FJX_j2j.dat")
 CLOUD_J = (*PHOTOLYSIS, "FJX_scat-aer.dat", "FJX_scat-cld.dat", "FJX_scat-ssa.dat")
@@ -22,6 +23,7 @@ STRATOSPHERE = tuple(
     for rate in ("O", "O1D", "JNO", "JNO2", "JNO3", "JN2O")
     for month in range(1, 13)
 )
+ACTIVATION = ("binact02", "binact10", "fraction02", "fraction10")
 SHIP_PLUMES = tuple(f"ship_plume_lut_{wind:02}ms.txt" for wind in (2, 6, 10, 14, 18))
 CHEMISTRY = "geoschem_config.yml"
 _DATE_TOKENS = {"YYYY": "%Y", "MM": "%m", "DD": "%d", "HH": "00", "MN": "00"}
@@ -80,6 +82,10 @@ def of_chemistry(rundir: RunDir) -> Iterator[str]:
             yield f"{root}/FastJ_201204/fastj.jv_atms_dat.nc"
         if rundir.has_section("aerosols.stratosphere"):
             yield from (f"{root}/UCX_201403/{name}" for name in STRATOSPHERE)
+        if bins := tomas_bins(rundir):
+            ending = "_12.dat" if bins <= 15 else ".dat"
+            names = [*(name + ending for name in ACTIVATION), "IonPairs1GV.4x5"]
+            yield from (f"{root}/TOMAS_201402/{name}" for name in names)
 
 
 def of_hemco(rundir: RunDir) -> Iterator[str]:
