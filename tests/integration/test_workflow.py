@@ -98,6 +98,7 @@ def test_the_memory_asked_for_covers_the_estimate_and_fits_a_standard_runner():
     assert memory_per_node(24, "TransportTracers", ranks=6, nodes=1) < asked * GB < 16 * GB
 
 
+@pytest.mark.slow
 def test_only_the_very_image_whose_case_ran_is_published(release, image, tmp_path_factory):
     shutil.copy(make_image(image, tmp_path_factory.mktemp("gchp")), release.image)
     inputs = tmp_path_factory.mktemp("bucket")
