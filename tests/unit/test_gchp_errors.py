@@ -46,14 +46,20 @@ def read(tmp_path):
         ("FATAL from PE     0: mpp_domains: a wrong layout\n", "PE 0: mpp_domains: a wrong layout"),
         (f"GEOS-Chem ERROR: KPP gave up\n{RELAYED}", "KPP gave up"),
         (RELAYED, '"HCO_Run"'),
+        (f" CLOUDJ_ERROR [0003]: no such table --> LOCATION: RD_XXX\n{RELAYED}", "no such table"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 @pytest.mark.parametrize("before", ["", gchp_steps()], ids=["at once", "after a day"])
 def test_the_cause_is_shown_and_not_its_echoes(read, before, errors, cause):
     log = read(before + errors + TRACE)
     assert log.status == "failed"
     assert cause in log.note
+
+
+def test_the_compilers_own_message_keeps_its_whole_path(read):
+    error = f"Fortran runtime error: Cannot open file '{'/a/long/way' * 12}/org.dat': No such file"
+    assert read(f"{gchp_steps()}At line 10 of file a.F90\n{error}\n{CANCELLED}").note == error
 
 
 def test_an_error_that_the_run_survives_is_no_cause(read):

@@ -13,8 +13,8 @@ SIGNS = patterns(
     launcher=r"exited (?:on signal (?!15|2\b)\d+(?: \(.{1,30}\))?|with non-zero status \d+)",
     hydra=r"BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES",
     fault=r"Segmentation fault",
-    intel=r"forrtl: severe.{0,100}",
-    gnu=r"Fortran runtime error.{0,100}",
+    intel=r"forrtl: severe.{0,600}",
+    gnu=r"Fortran runtime error.{0,600}",
     memory=r"Out Of Memory",
 )
 

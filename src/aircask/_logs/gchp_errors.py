@@ -10,6 +10,7 @@ ERRORS = patterns(
     netcdf=rf"nf90_\w{{1,20}}: returned error code{_REST}",
     hemco=rf"HEMCO ERROR{_REST}(?:\n +- {_REST})?",
     chemistry=rf"GEOS-C(?:hem|HEM) ERROR{_REST}",
+    photolysis=rf"CLOUDJ_ERROR(?: \[\d+\])?: {_REST}",
     dynamics=rf"FATAL from PE{_REST}",
     logger=rf"ERROR(?<=\w: ERROR): {_REST}",
 )
