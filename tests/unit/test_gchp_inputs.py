@@ -157,6 +157,26 @@ def test_the_tables_of_tomas(case, findings, bins, ending):
     assert findings(**built) == ""
 
 
+@pytest.mark.parametrize("kept", [0, 150], ids=["empty", "cut short"])
+def test_hemcos_settings_without_their_switches(case, findings, kept):
+    os.truncate(case.folder / HEMCO, kept)
+    assert f"files: {case.folder / HEMCO} has no section EXTENSION SWITCHES" in findings()
+
+
+def test_a_no_break_space_is_named_unless_it_is_in_a_comment(case, findings):
+    case.edit(HEMCO, "# true until", "# true\xa0until")
+    assert findings("warn") == ""
+    case.edit(HEMCO, "0 SOURCE_TWO", "0\xa0SOURCE_TWO")
+    assert f"files: {case.folder / HEMCO}, line 28, has a no-break space" in findings("warn")
+
+
+def test_a_directory_that_was_copied_without_its_links(case, findings):
+    (case.folder / "MetDir").unlink()
+    assert f"links: there is no {case.folder}/MetDir, through which the run reads" in findings()
+    case.edit("ExtData.rc", "./MetDir", str(case.data / "GEOS_0.5x0.625/MERRA2"))
+    assert findings() == ""
+
+
 def test_a_weather_file_that_is_empty_or_cut_short(case, findings):
     first, second, _ = sorted(case.data.glob("GEOS_*/**/*.nc4"))
     first.write_bytes(b"")

@@ -1,6 +1,7 @@
 """The checks of what a run reads: its settings, its links and its input data."""
 
 import os
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -52,6 +53,10 @@ class FileChecker:
             if path.name not in REWRITTEN and _is_from_windows(path):
                 detail = f"{path} has a byte-order mark or CR line ends, which GCHP may misread"
                 yield Check("files", "warn", detail, "Convert it, with dos2unix.")
+        yield from self._no_break_spaces()
+        if (hemco := folder / rundir.hemco_name).exists() and not rundir.hemco.has_switches:
+            detail = f"{hemco} has no section EXTENSION SWITCHES, so HEMCO would emit nothing"
+            yield Check("files", "fail", detail, "Copy it from a new run directory.")
         yield from self._restart_setting()
         for key, name in tables.settings_files(rundir):
             if not os.path.exists(folder / name) and Path(name).name not in absent:  # noqa: PTH110
@@ -64,6 +69,17 @@ class FileChecker:
         if plumes.get("LUT data format", "txt").casefold() != "txt":
             detail = "HEMCO's ParaNOx is set to netCDF tables, which it cannot read in GCHP"
             yield Check("files", "fail", detail, "Set its LUT data format to txt.")
+
+    def _no_break_spaces(self) -> Iterator[Check]:
+        """They come with lines that are pasted from the web. Python takes them for blanks."""
+        rundir = self.seen
+        for name in dict.fromkeys((*NEEDED_FILES, rundir.extdata_name)):
+            text = rundir.text_if_any(name)
+            if found := re.search(r"(?m)^[^#!\n\xa0]*\xa0", text):
+                line = text.count("\n", 0, found.start()) + 1
+                detail = f"{rundir.path / name}, line {line}, has a no-break space"
+                fix = "GCHP takes it for a letter. Type an ordinary space there."
+                yield Check("files", "warn", detail, fix)
 
     def _restart_setting(self) -> Iterator[Check]:
         rundir = self.seen
@@ -92,6 +108,12 @@ class FileChecker:
     def inputs(self, start: datetime, end: datetime) -> Iterator[Check]:
         needs = data.needs_of(self.seen, start, end)
         yield from self._fields_without_a_row()
+        for link in (self.job.rundir / name for name in DATA_LINKS):
+            needed = (file.path for file in needs.files if not file.optional)
+            if not os.path.lexists(link) and any(path.startswith(f"{link}/") for path in needed):
+                detail = f"there is no {link}, through which the run reads its inputs"
+                fix = f"Link it to {DATA_LINKS[link.name]}, where ExtData is the data's folder."
+                yield Check("links", "fail", detail, fix)
         yield from tables.folders_elsewhere(self.seen, needs.files)
         yield from findings(survey(needs))
 

@@ -32,6 +32,7 @@ class Line:
 class Hemco:
     """Only what is switched on, except for `named`."""
 
+    has_switches: bool = False
     settings: dict[str, str] = field(default_factory=dict)
     extensions: dict[str, dict[str, str]] = field(default_factory=dict)  # their options
     fields: dict[str, Line] = field(default_factory=dict)
@@ -101,6 +102,7 @@ class _Reader:
             return self.extension in self.found.extensions
         if not (found := _EXTENSION.match(line.text)):
             return True
+        self.found.has_switches = True
         self.extension, state = found[2].casefold(), found[3].casefold()
         emits = "true" in self.options.get("EMISSIONS", "true").casefold()
         if self.extension not in self.is_on:

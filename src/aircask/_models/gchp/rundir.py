@@ -25,7 +25,11 @@ CONFIGURATION_SUFFIXES = (".rc", ".yml", ".yaml", ".nml", ".dat", ".apm")
 AUTOMATIC_LAYOUT = ("AutoUpdate_NXNY", "NXNY_AUTO")  # the second in early releases
 STRETCH_KEYS = ("STRETCH_FACTOR", "TARGET_LAT", "TARGET_LON")
 RESTART_KEY = "GCHPchem_INTERNAL_RESTART_FILE"
-DATA_LINKS = ("ChemDir", "HcoDir", "MetDir")
+DATA_LINKS = {
+    "ChemDir": "ExtData/CHEM_INPUTS",
+    "HcoDir": "ExtData/HEMCO",
+    "MetDir": "the meteorology, such as ExtData/GEOS_0.5x0.625/MERRA2",
+}
 # Without the script, CAP.rc is the only home of the run's length, so a segment leaves it there.
 PART_OF = "{segment}  # aircask: {segment} is a segment of {whole}"
 _PART_OF = re.compile(r": *(\d{8} \d{6}) +# aircask: \1 is a segment of (\d{8} \d{6})")
