@@ -16,6 +16,7 @@ from aircask._models.cmaq.course import (
     BY_HAND,
     changed_unseen,
     plan_course,
+    run_again,
     run_checksum,
     settings_checksum,
 )
@@ -57,7 +58,8 @@ def prepare(run: Run) -> Segment | None:
         return None
 
     finished, remaining = course.finished, course.remaining
-    notes += [*course.notes, *filter(None, [changed_unseen(job, finished)])]
+    warnings = changed_unseen(job, finished), run_again(job, course, ledger)
+    notes += [*course.notes, *filter(None, warnings)]
     notes += set_aside(find_leftovers(remaining, finished.days), "an earlier attempt")
     log = dated_name(job.rundir / f"{script.stem}.log", time.time())
     write_copy(course.text, folder / host.COPY, folder, replays=bool(finished.days))

@@ -9,7 +9,13 @@ from aircask._image.reading import Image
 from aircask._job.job import Job
 from aircask._models._image_files import model_of
 from aircask._models.cmaq.copies import shell_flags
-from aircask._models.cmaq.course import Course, changed_unseen, obstacle_to_resuming, plan_course
+from aircask._models.cmaq.course import (
+    Course,
+    changed_unseen,
+    obstacle_to_resuming,
+    plan_course,
+    run_again,
+)
 from aircask._models.cmaq.csh.syntax import read_script
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.finished import Finished, refuse_other_launches
@@ -91,6 +97,8 @@ def _progress(job: Job, course: Course) -> Iterator[Check]:
         yield Check("resume", "fail", error.message, error.fix)
     if warning := changed_unseen(job, finished):
         yield Check("resume", "warn", warning, again)
+    if warning := run_again(job, course, ledger):
+        yield Check("resume", "warn", warning, "To go on instead, put that day's files back.")
     resumes = job.table(CmaqTable).resume
     if finished.days:
         rest = f"with {course.remaining[0].label}" if course.remaining else "after the last day"

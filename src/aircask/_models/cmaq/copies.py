@@ -21,6 +21,7 @@ SCRIPT_VARIABLE = "AIRCASK_CMAQ_SCRIPT"
 ON_THE_PATH = ("mpirun", "mpiexec")
 OF_THE_RUN = re.compile(r"OUTDIR|CTM_|CCTM|\.exe\b|EXEC\}?\s*$|BINDIR", re.MULTILINE)
 FINDS_ITSELF = re.compile(r"\$\{?_\b|\blsof\b|/proc/\$\$")
+_ALIAS = re.compile(r"^[ \t]*alias[ \t]+\w+[ \t]+'[^'\n]*'", re.MULTILINE)
 # Each is a file of this name in the folder `programs`, and step.sh finds it there.
 CMAQ_PROGRAMS = ("combine", "icon", "bcon", "mcip", "sitecmp", "hr2day")
 IO_API_PROGRAMS = """
@@ -58,6 +59,9 @@ def write_copy(
     # Also within an alias or an eval, since `module load` puts another mpirun first on the PATH.
     bare_launcher = rf"(?<![\w/.${{?-])(?:{'|'.join(ON_THE_PATH)})(?![\w/.-]|\s*=)"
     text = with_code_replaced(text, bare_launcher, _named(tools / "mpirun"))
+    text = _ALIAS.sub(
+        lambda alias: re.sub(bare_launcher, lambda _: _named(tools / "mpirun"), alias[0]), text
+    )
     text = with_code_replaced(text, r"\$0(?!\d)|\$\{0\}", f"${{{SCRIPT_VARIABLE}}}")
     copy.parent.mkdir(exist_ok=True)
     with replacing(copy) as scratch:

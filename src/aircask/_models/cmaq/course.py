@@ -22,8 +22,9 @@ from aircask._models.cmaq.finished import Finished, finished_of
 from aircask._models.cmaq.forecast import Forecast, forecast, forecast_script, script_of
 from aircask._models.cmaq.launch_checks import layout_of, size_of
 from aircask._models.cmaq.layout import Layout, choose_layout, read_pair
-from aircask._models.cmaq.ledger import Ledger
+from aircask._models.cmaq.ledger import Entry, Ledger
 from aircask._models.cmaq.table import CmaqTable
+from aircask._plan.placement import counted
 
 BY_HAND = (
     "To go on, set START_DATE to the next day and NEW_START to FALSE yourself, and set "
@@ -133,6 +134,19 @@ def changed_unseen(job: Job, finished: Finished) -> str:
         if last.variables is None and not last.adopted and last.settings != settings:
             return f"the script has changed since {last.label} ran, and the finished days are kept"
     return ""
+
+
+def run_again(job: Job, course: Course, ledger: Ledger) -> str:
+    """A warning, if days that once finished are among those that are left."""
+    done = {(entry.start, entry.restart) for entry in ledger.completed}
+    days = [day for day in course.remaining if (Entry.of(day).start, day.file("S_CGRID")) in done]
+    if not days or not job.table(CmaqTable).resume or Path(days[-1].file("S_CGRID") or "").exists():
+        return ""
+    last = days[-1]
+    return (
+        f"{counted(len(days), 'finished day')} will run again, from {days[0].label}, "
+        f"because there is no {last.file('S_CGRID')}"
+    )
 
 
 def cannot_resume(label: str, reason: str) -> InputError:

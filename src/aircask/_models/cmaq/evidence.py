@@ -86,7 +86,8 @@ def commands_not_found(logs: Iterable[Path]) -> list[str]:
                 if b"ot found" in line or b"cannot run" in line:
                     found = NOT_FOUND.search(line[:1000].decode(errors="replace"))
                     names |= dict.fromkeys(filter(None, found.groups()) if found else ())
-    return [name for name in names if name not in NOT_MISSED]
+    # A number is no step: one of the EPA's scripts has a line with only a date's variable.
+    return [name for name in names if name not in NOT_MISSED and not name.isdecimal()]
 
 
 def first_error(day: Day, output: str) -> str:

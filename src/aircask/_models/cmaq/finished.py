@@ -12,6 +12,7 @@ from aircask._errors import InputError
 from aircask._job.job import Job
 from aircask._models.cmaq import progress
 from aircask._models.cmaq.csh.flow import of_the_moment
+from aircask._models.cmaq.csh.instrument import KEPT
 from aircask._models.cmaq.csh.syntax import Unreadable, encoded, parse
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.ledger import Entry, Ledger, folder_of
@@ -21,8 +22,9 @@ from aircask._models.cmaq.table import CmaqTable
 NOT_THE_MODELS = re.compile(
     r"EXECUTION_ID|NPCOL_NPROW|START_DATE|\w*PATH|_\w*|\w*MODULE\w*|(OLD)?PWD|SHLVL|LC_\w+|LOGNAME"
     r"|(REMOTE)?HOST\w*|VENDOR|OSTYPE|MACHTYPE|GROUP|USER|LD_PRELOAD|PYTHONHOME|bld_os|EXEC_ID"
-    r"|(AIRCASK|SLURM|LMOD|OMPI|PMIX?|I_MPI|MPICH|MV2|FI|UCX|OMP)_\w+"
+    rf"|(?!{KEPT})(AIRCASK|SLURM|LMOD|OMPI|PMIX?|I_MPI|MPICH|MV2|FI|UCX|OMP)_\w+"
 )
+PACKED = ("gz", "bz2", "xz", "zst")
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,14 @@ def finished_of(days: Sequence[Day], ledger: Ledger, job: Job) -> Finished:
         end = entries[-1]
         if end.is_intact(day.file("S_CGRID")) or any(map(end.is_whole, moved)):
             break
+        if packed := _packed(day.file("S_CGRID")):
+            if not following:
+                break
+            raise InputError(
+                f"{day.label} is finished, and its CGRID file has been packed into {packed}",
+                "Unpack it, with the other files that the next day reads. To run the finished days "
+                "again, set resume = false under [cmaq].",
+            )
         entries.pop()
     table = job.table(CmaqTable)
     for day in days[len(entries) :][:1]:
@@ -95,6 +105,12 @@ def finished_of(days: Sequence[Day], ledger: Ledger, job: Job) -> Finished:
                 "Name the last day that has one, or take adopt out.",
             )
     return Finished(days[: len(entries)], entries)
+
+
+def _packed(file: str | None) -> Path | None:
+    if not file or Path(file).exists():
+        return None
+    return next(filter(Path.is_file, (Path(f"{file}.{end}") for end in PACKED)), None)
 
 
 def unchecked_variables(text: str, environ: Mapping[str, str]) -> set[str]:
@@ -133,10 +149,22 @@ def refuse_other_launches(
             others = f", and {len(changed) - 1} more differ" * (len(changed) > 1)
             raise InputError(
                 f"{day.label} is finished, and the script now gives it other settings than it ran "
-                f"with: {first} is {day.value(first) or 'not set':.200}{others}",
+                f"with: {first.removeprefix(KEPT)} is {day.value(first) or 'not set':.200}{others}",
                 f'To keep the finished days all the same, set adopt = "{last}" under [cmaq]. '
                 "To run them again, set resume = false.",
             )
+
+
+def forgotten_variable(day: Day, ledger: Ledger, job: Job) -> str:
+    """One with which the last attempt began this day, and to which a replay gives another value."""
+    attempt, now = ledger.entries[-1] if ledger.entries else None, checksums(day, ledger, job)
+    if not attempt or attempt.status == "completed" or attempt.variables is None:
+        return ""
+    if _keys(attempt)[-1] != _keys(Entry.of(day))[-1] or job.table(CmaqTable).adopt:
+        return ""
+    kept = sorted(name for name in {*now, *attempt.variables} if name.startswith(KEPT))
+    changed = (name for name in kept if now.get(name) != attempt.variables.get(name))
+    return next(changed, "").removeprefix(KEPT)
 
 
 def with_adopted(ledger: Ledger, finished: Finished, job: Job) -> list[Entry]:

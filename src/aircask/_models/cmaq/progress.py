@@ -2,19 +2,24 @@
 
 `progress` begins with the last finished launch. The script's copy adds a line after each piece of
 its work: a key and a status. `tools` has a line for each of the image's tools that has run.
+`ways-out` has a line for each exit, break or goto from which the run went on to another day: its
+key, and the day at which the script then stood.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from aircask._models.cmaq.csh.instrument import LEFT, TURN
+from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.ledger import Entry, flush
 from aircask._paths import write_atomically
 
 LAUNCH, FAILED = "launch", "failed"
 KILLED = 128  # and above, as a status
+_PLACE = ("CTM_STDATE", "CTM_STTIME", "S_CGRID")  # of a way out, as step.sh writes it
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,47 @@ def _heading(entry: Entry | None) -> str:
 
 def begin(folder: Path, entry: Entry | None, lines: list[str] | None = None) -> int:
     """Returns the time of writing."""
+    if entry:
+        keep_ways_out(folder)
+    else:
+        (folder / "ways-out").unlink(missing_ok=True)
     write_atomically(folder / "progress", "\n".join([_heading(entry), *(lines or ()), ""]))
     flush(folder / "progress")
     return (folder / "progress").stat().st_mtime_ns
+
+
+def keep_ways_out(folder: Path) -> None:
+    if ways := _ways_out(_lines(folder / "progress")).values():
+        lines = dict.fromkeys([*_lines(folder / "ways-out"), *ways])
+        write_atomically(folder / "ways-out", "\n".join([*lines, ""]))
+        flush(folder / "ways-out")
+
+
+def _ways_out(lines: list[str]) -> dict[int, str]:
+    """By their places. One that follows a failure, or led to no next day, belongs to the cut."""
+    ways: dict[int, str] = {}
+    pending: dict[int, str] = {}
+    for place, line in enumerate(lines):
+        key = line.partition(" ")[0]
+        if key == LEFT:
+            pending[place] = line.split(" ", 2)[-1]
+        elif key in (TURN, LAUNCH):
+            ways |= pending
+        if key in (LAUNCH, FAILED):
+            break
+    return ways
+
+
+def missed_way_out(folder: Path, days: Sequence[Day]) -> Day | None:
+    """The first of these days at which the run took a way out, and the rehearsal did not."""
+    missed = {*_lines(folder / "ways-out")} - {*_lines(folder / "replay/ways-out")}
+    places = {line.partition(" ")[2] for line in missed}
+
+    def place_of(day: Day) -> str:
+        date, time, cgrid = (day.environment.get(name, "") for name in _PLACE)
+        return f"{date} {time} {cgrid.rpartition('/')[2]}"
+
+    return next((day for day in days if place_of(day) in places), None)
 
 
 def note(folder: Path, key: str) -> None:
@@ -45,6 +88,8 @@ def read(folder: Path, entry: Entry) -> Progress | None:
     heading, *lines = _lines(folder / "progress") or [""]
     if heading != _heading(entry):
         return None
+    taken = _ways_out(lines)
+    lines = [line for place, line in enumerate(lines) if place not in taken]
 
     def is_work(line: str) -> bool:
         key, _, status = line.partition(" ")

@@ -18,13 +18,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from aircask._errors import InputError
+from aircask._job.job import Job
 from aircask._job.run import Run
 from aircask._models.cmaq import evidence, host, progress
 from aircask._models.cmaq.copies import write_copy
 from aircask._models.cmaq.course import Course, cannot_resume, obstacle_to_resuming
 from aircask._models.cmaq.csh.instrument import END, LEFT, TURN
 from aircask._models.cmaq.day import Day
-from aircask._models.cmaq.finished import Finished, Matcher, finished_of, refuse_other_launches
+from aircask._models.cmaq.finished import (
+    Finished,
+    Matcher,
+    finished_of,
+    forgotten_variable,
+    refuse_other_launches,
+)
 from aircask._models.cmaq.forecast import MAX_LAUNCHES
 from aircask._models.cmaq.ledger import Entry, Ledger, folder_of
 from aircask._models.cmaq.mpirun_line import read_launch
@@ -59,10 +66,12 @@ def rehearsed(
         return course, ()
 
     write_copy(course.text, folder / host.COPY, folder, replays=True)
+    progress.keep_ways_out(folder)
     rehearsal = _rehearse(run, segment, ledger, is_foreseen=not course.seen.doubt)
     days = rehearsal.days
     finished = finished_of(days, ledger, job)
-    if reason := _doubt(rehearsal, finished, course, ledger):
+    reason = _doubt(rehearsal, finished, course, ledger)
+    if reason := reason or _other_way(rehearsal, finished, course, ledger, job):
         if course.is_done:
             return course, ()
         last = [*course.finished.entries, *finished.entries, *filter(None, [ledger.last_intact])]
@@ -104,16 +113,28 @@ def _doubt(rehearsal: Rehearsal, finished: Finished, course: Course, ledger: Led
     if course.seen.days:
         is_early = not days or days[-1].span != course.seen.days[-1].span
     else:
-        is_early = not days or bool(
-            newest
-            and (newest.start, newest.restart) not in met
-            and len(finished.days) < len(days)
-            and met <= known
-        )
+        attempt = [one for one in ledger.entries[-1:] if one.status != "completed"]
+        reached = {(one.start, one.restart) for one in (newest, *attempt) if one}
+        is_early = not days or (met <= known and not reached <= met)
     if is_early or (rehearsal.status and ledger.finished_script):
         after = f"after {days[-1].label}" if days else "before its first launch"
         return f"run again without its work, it ends {after} with status {rehearsal.status}"
     return ""
+
+
+def _other_way(
+    rehearsal: Rehearsal, finished: Finished, course: Course, ledger: Ledger, job: Job
+) -> str:
+    """Where the files that the script looks at have led the rehearsal off the run's own way."""
+    foreseen = set(map(_identity, course.seen.days))
+    for day in finished.days if foreseen else ():
+        if _identity(day) not in foreseen:
+            return f"run again without its work, it launches {day.label}, which is none of its days"
+    following = rehearsal.days[len(finished.days) :][:1]
+    if left := progress.missed_way_out(folder_of(job), finished.days):
+        return f"at {left.label} it took an exit, break or goto whose condition no longer holds"
+    name = finished.days and following and forgotten_variable(following[0], ledger, job)
+    return f"its variable {name} rests on files that have changed since" if name else ""
 
 
 def _rehearse(run: Run, segment: Segment, ledger: Ledger, is_foreseen: bool) -> Rehearsal:

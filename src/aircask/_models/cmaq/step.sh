@@ -77,6 +77,21 @@ case $1 in
     go_on
     exit
     ;;
+--way-out)
+    # Prints whether the script is to take an exit, break or goto whose condition holds.
+    cgrid=${S_CGRID-}
+    way="$2 ${CTM_STDATE-} ${CTM_STTIME-} ${cgrid##*/}"
+    if [ ! -e "$replay/on" ]; then
+        printf '%s\n' "left $3 $way" >>"$state/progress"
+    elif grep -qsxF -e "$way" "$state/ways-out"; then
+        printf '%s\n' "$way" >>"$replay/ways-out"
+    elif [ ! -e "$replay/at.unknown" ]; then
+        echo 0
+        exit
+    fi
+    echo 1
+    exit
+    ;;
 --source)
     [ $# = 2 ] || { shift && echo "$@" && exit; } # csh refuses it, and no argument is lost
     exec "$state/bin/aircask-copy" source "$2"

@@ -2,12 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from aircask._models.cmaq.csh.syntax import Statement, Words, closing
+from aircask._models.cmaq.csh.syntax import Statement, Words, closing, statements
 
 # Their work stays in the shell. `module` and its like are aliases for setenv.
 IN_THE_SHELL = {
@@ -57,7 +57,7 @@ class Command:
     def is_in_the_shell(self) -> bool:
         first, *rest = self.words
         if first == "eval":
-            return bool(rest) and ("`" in rest[0] or rest[0].strip("\"'").startswith("set"))
+            return bool(rest) and ("`" in rest[0] or sets_and_works(rest)[0])
         return first in IN_THE_SHELL or first.endswith(":")
 
     @property
@@ -109,6 +109,17 @@ class Simple:
     @property
     def is_launch(self) -> bool:
         return any(command.is_launch for command in self.commands)
+
+
+def sets_and_works(words: Sequence[str]) -> tuple[bool, bool]:
+    """Of the commands in an alias or an eval: whether one stays in the shell, and one does not."""
+    text = re.sub(r"""(?s)^(["'(])(.*)["')]$""", r"\2", " ".join(words))
+    simples = list(map(Simple, statements(text)))
+    commands = [command for simple in simples for command in simple.commands]
+    others = (one for one in commands if not one.is_in_the_shell)
+    works = any(one.name not in (*LOOKING, "echo") for one in others)
+    sets = any(command.is_in_the_shell for command in commands)
+    return sets, works or any(simple.redirections for simple in simples)
 
 
 def _after_condition(words: Words) -> int:

@@ -17,6 +17,7 @@ _OF_THE_MOMENT = re.compile(
     r"`\s*(?:\S*/)?(?:date\b(?![^`|]*\s(?:-u?d|--date))|hostname|uname|mktemp|nproc)"
     r"|\$\$|\$\{?(?:SLURM_|PBS_|HOST)|\b(?:END_DATE|NPCOL|NPROW|NPROCS)\b"
 )
+WILDCARD = re.compile(r"(?<![$[{])[*?]")
 _CHANGING = {"rm", "mv", "cp", "tee", "gzip", "gunzip", "rsync", "sbatch", "qsub"}
 
 
@@ -36,6 +37,11 @@ class Step:
     @cached_property
     def whole_text(self) -> str:
         return " ".join([*map(" ".join, self.conditions), self.text])
+
+    @cached_property
+    def uses(self) -> set[str]:
+        counts = self.first == "@" and not re.match(r"@ ?\w+ ?=", self.text)
+        return {*_USE.findall(self.whole_text), *(self.assigns if counts else ())}
 
     @property
     def first(self) -> str:
@@ -93,16 +99,49 @@ def _reads(text: str) -> bool:
     return bool(_STATUS.search(text)) or any(map(_READING.match, inner))
 
 
-def doubtful_ways_out(all_steps: list[Step]) -> list[Step]:
-    """Those that are taken for what is on the disk, such as an exit if a CGRID is missing."""
+def _doubtful_test(all_steps: list[Step]) -> Callable[[Words], bool]:
+    """Tells the conditions that rest on what is on the disk, and may now turn out otherwise."""
     read = _spread(all_steps, _reads)
 
-    def is_doubtful(text: str) -> bool:
+    def is_doubtful(condition: Words) -> bool:
+        text = " ".join(condition)
         tests_a_file = _FILE_TEST.search(_INNER.sub("", text))
         return bool(tests_a_file or _reads(text) or read & {*_USE.findall(text)})
 
-    ways_out = (step for step in all_steps if step.first in WAYS_OUT)
-    return [step for step in ways_out if is_doubtful(" ".join(step.choice))]
+    return is_doubtful
+
+
+def doubtful_ways_out(all_steps: list[Step]) -> list[Step]:
+    """Such as an exit if a CGRID is missing."""
+    is_doubtful = _doubtful_test(all_steps)
+    return [step for step in all_steps if step.first in WAYS_OUT and is_doubtful(step.choice)]
+
+
+def doubtful_memory(
+    all_steps: list[Step], decisive: list[Step], is_daily: Callable[[Step], bool]
+) -> set[str]:
+    """The shell's variables that carry what a day found on the disk to a later day's settings."""
+    is_doubtful = _doubtful_test(all_steps)
+    uses = [(step.assigns, step.uses) for step in all_steps if step.assigns]
+    needed = {name for step in decisive for name in step.uses}
+    while more := {name for assigns, used in uses if assigns & needed for name in used} - needed:
+        needed |= more
+
+    names: set[str] = set()
+    daily = [step for step in all_steps if step.assigns and is_daily(step)]
+    for step in daily:
+        heads = [loop.branches[0][0] for loop in step.loops]
+        choices = [condition for condition in step.conditions if condition not in heads]
+        counts_files = any(WILDCARD.search(" ".join(head)) for head in heads[1:])
+        adds_up = step.assigns & step.uses and is_doubtful((step.text,))
+        if counts_files or adds_up or any(map(is_doubtful, choices)):
+            names |= step.assigns
+    # What each day sets anew before anything else is no memory.
+    for name in names & needed:
+        first = next(s for s in all_steps if is_daily(s) and name in s.assigns | s.uses)
+        if name not in first.uses and len(first.conditions) == len(first.loops) <= 1:
+            names.discard(name)
+    return (names & needed) - _spread(all_steps, _OF_THE_MOMENT.search)
 
 
 def _plain(word: str) -> str:

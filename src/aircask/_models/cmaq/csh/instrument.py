@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 
 from aircask._models.cmaq.csh import flow
 from aircask._models.cmaq.csh.commands import (
@@ -20,6 +21,7 @@ from aircask._models.cmaq.csh.commands import (
     WRAPPERS,
     Command,
     Simple,
+    sets_and_works,
 )
 from aircask._models.cmaq.csh.flow import Step
 from aircask._models.cmaq.csh.syntax import Statement, Unreadable, encoded, parse, statements
@@ -27,10 +29,19 @@ from aircask._models.cmaq.csh.syntax import Statement, Unreadable, encoded, pars
 FOLDER_VARIABLE = "AIRCASK_CMAQ"
 TURN, LEFT = "turn", "left"  # in `progress`: the next day began; the script took a way out
 END = "end"  # of a loop over days
+KEPT = "AIRCASK_KEPT_"  # and a name: shows that shell variable to the launch, as the day began
 _STEP = f'"${FOLDER_VARIABLE}/step"'
 _REPLAY = f"${FOLDER_VARIABLE}/replay"
 _LIVE = f'! -e "{_REPLAY}/on"'
 _SAVE, _RESTORE = "set aircask_status = $status", "set status = $aircask_status"
+_ALLOW_NO_MATCH = f"""
+if ( ! ( {_LIVE} ) && ! $?nonomatch ) set nonomatch = aircask
+"""
+_FORBID_NO_MATCH = """
+if ( $?nonomatch ) then
+if ( "$nonomatch" == aircask ) unset nonomatch
+endif
+"""
 _OF_A_DAY = ("CTM_STDATE", "S_CGRID")
 _TO_LOOK_AT = re.compile(rf"{LAUNCHER.pattern}|t?csh|.*\.(t?csh|exe)|cctm")
 
@@ -63,6 +74,10 @@ def _note(key: str) -> str:
     return f'if ( {_LIVE} ) echo {key} $aircask_status >>! "${FOLDER_VARIABLE}/progress"'
 
 
+def _shown(name: str) -> str:
+    return f'if ( $?{name} ) then\nsetenv {KEPT}{name} "${name}"\nendif'
+
+
 class _Copy:
     def __init__(self, text: str, programs: Collection[str], role: str, name: str) -> None:
         self._text, self._programs, self._role, self._name = text, programs, role, name
@@ -70,8 +85,10 @@ class _Copy:
         self._additions: list[tuple[int, int, str]] = []
         self._steps: list[Step] = []
         self._spine: set[int] = set()  # the blocks that hold a launch, by where they start
+        self._first_turn: int | None = None  # where the outermost loop over days begins
         self._ways_out: list[Step] = []
-        self._aliases: set[str] = set()
+        self._aliases: set[str] = set()  # whose work stays in the shell
+        self._mixed_aliases: set[str] = set()  # of which only some does
         self._seen: Counter[str] = Counter()
 
     def text(self) -> str:
@@ -113,10 +130,12 @@ class _Copy:
         """Whether a replay must leave it out. What is not known to be harmless, it must."""
         if simple.whole.branches or not simple.commands:
             return False
+        if any(map(self._is_mixed, simple.commands)):
+            raise Unreadable(f"line {simple.whole.line} both sets and does something")
         kept = [command for command in simple.commands if self._keeps(command)]
         others = [command for command in simple.commands if command not in kept]
         if kept and simple.action.words[0] != "(":
-            if all(one.name in LOOKING or one.name == "echo" for one in others) and (
+            if all(one.name in (*LOOKING, "echo", "mkdir") for one in others) and (
                 not others or not simple.redirections
             ):
                 return False
@@ -128,6 +147,16 @@ class _Copy:
     def _keeps(self, command: Command) -> bool:
         return command.is_in_the_shell or command.words[0] in (*WAYS_OUT, *self._aliases)
 
+    def _is_mixed(self, command: Command) -> bool:
+        """Whether it hides a setting that a replay cannot make without the work."""
+        first, *rest = command.words
+        if first != "eval" or not rest or "`" in rest[0]:
+            return first in self._mixed_aliases
+        if variable := re.fullmatch(r'"?\$\{?(\w+)\}?"?', rest[0]):
+            value = rf"""\bset(?:env)? +{variable[1]}[ =("']+(?:set|setenv|@|cd|source) """
+            return bool(re.search(value, self._text))
+        return sets_and_works(rest) == (True, True)
+
     def _calls(self, simple: Simple) -> bool:
         return any(one.words[0] == "source" or self._needs_step(one) for one in simple.commands)
 
@@ -136,8 +165,9 @@ class _Copy:
         self._steps = list(flow.steps(body))
         for step in self._steps:
             if len(words := step.simple.action.words) > 2 and words[0] == "alias":
-                first = re.split(r"[\s;]", " ".join(words[2:]).strip("\"'( "))[0]
-                self._aliases.update([words[1]] * (first in IN_THE_SHELL))
+                sets, works = sets_and_works(words[2:])
+                if sets and words[1] not in IN_THE_SHELL:
+                    (self._mixed_aliases if works else self._aliases).add(words[1])
         days = [step for step in self._steps if _is_of_a_day(step.simple)]
         if not days and self._role == "job":  # the days are then another script's
             days = [step for step in self._steps if self._calls(step.simple)]
@@ -145,11 +175,14 @@ class _Copy:
             return
         self._find_spine(body, {step.simple.whole.starts[0] for step in days})
         marks = list(self._marks(body))
+        self._first_turn = min((place for place, key in marks if key == TURN), default=None)
+        self._mark_ways_out()
+        memory = flow.doubtful_memory(self._steps, self._decisive(), self._is_daily)
         for place, key in marks:
             go_on = [f'if ( -e "{_REPLAY}/at.{key}" ) {_STEP} --go-on'] * replays
-            lines = ["", _SAVE, *go_on, *[_note(key)] * (key != END), _RESTORE, ""]
+            kept = map(_shown, sorted(memory) if key == TURN else ())
+            lines = ["", _SAVE, *go_on, *[_note(key)] * (key != END), *kept, _RESTORE, ""]
             self._additions.append((place, 0, "\n".join(lines)))
-        self._mark_ways_out(replays)
 
     def _find_spine(self, body: list[Statement], days: set[int]) -> bool:
         holds = False
@@ -173,19 +206,28 @@ class _Copy:
             elif statement.words[0].endswith(":"):
                 yield from [(end, TURN)] * (start < last)
             elif any(self._is_work(step.simple) for step in flow.steps([statement])):
-                # By its words, so that the key outlasts edits to the rest of the script.
-                words = f"{self._name} {self._text[start:end]}"
-                self._seen[words] += 1
-                yield end, hashlib.sha256(encoded(f"{self._seen[words]} {words}")).hexdigest()[:12]
+                yield end, self._key(self._text[start:end])
+
+    def _key(self, text: str) -> str:
+        """By a step's words, so that it outlasts edits to the rest of the script."""
+        words = f"{self._name} {text}"
+        self._seen[words] += 1
+        return hashlib.sha256(encoded(f"{self._seen[words]} {words}")).hexdigest()[:12]
 
     def _is_work(self, simple: Simple) -> bool:
         return self._is_skipped(simple) and bool(simple.redirections or not simple.only_prints)
 
     def _is_daily(self, step: Step) -> bool:
-        return any(loop.starts[0] in self._spine for loop in step.loops)
+        start = step.simple.whole.starts[0]
+        in_a_goto_loop = self._first_turn is not None and self._first_turn < start < self._last_goto
+        return in_a_goto_loop or any(loop.starts[0] in self._spine for loop in step.loops)
 
-    def _mark_ways_out(self, replays: bool) -> None:
-        """The run went on from a finished day, whatever has become of that day's files since."""
+    @cached_property
+    def _last_goto(self) -> int:
+        return max((one.simple.whole.end for one in self._steps if one.first == "goto"), default=0)
+
+    def _mark_ways_out(self) -> None:
+        """A replay takes only those that the run took, whatever has become of the files since."""
         for step in flow.doubtful_ways_out(self._steps):
             if step.first != "exit" and step.loops and step.loops[-1].starts[0] not in self._spine:
                 continue
@@ -193,13 +235,13 @@ class _Copy:
             action = step.simple.action
             if step.simple.condition:
                 self._around(action, "then\n", "\nendif\n", 1)
-            heeded = f'{_LIVE} || -e "{_REPLAY}/at.unknown"' if replays else "1"
-            before = ["", _SAVE, f"if ( {heeded} ) then", _note(LEFT), _RESTORE, ""]
+            key = self._key(" ".join([*step.choice, step.text]))
+            asked = f"if ( `{_STEP} --way-out {key} $aircask_status` ) then"
+            before = ["", _SAVE, asked, _RESTORE, ""]
             self._around(action, "\n".join(before), "\nendif\n", 2)
 
     def add_guards(self) -> None:
-        decisive = [step for step in self._steps if self._is_decisive(step)]
-        scratch = flow.scratch_writers(self._steps, decisive, self._is_daily)
+        scratch = flow.scratch_writers(self._steps, self._decisive(), self._is_daily)
         for step in self._steps:
             is_skipped = self._is_skipped(step.simple) and step not in scratch
             flow.refuse_hidden_changes(step, is_skipped)
@@ -208,6 +250,16 @@ class _Copy:
                 instead = [*self._replayed(step), "set aircask_status = 0"]
                 after = ["", _SAVE, "else", *instead, "endif", _RESTORE, ""]
                 self._around(step.simple.whole, "\n".join(before), "\n".join(after), 1)
+            elif step.first in ("foreach", "set") and self._lists_files(step):
+                self._around(step.simple.whole, _ALLOW_NO_MATCH, _FORBID_NO_MATCH, 1)
+
+    def _lists_files(self, step: Step) -> bool:
+        """csh stops at a wildcard that matches nothing, as for logs that have since been moved."""
+        bare = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'""", "", step.text)
+        return self._is_daily(step) and bool(flow.WILDCARD.search(bare))
+
+    def _decisive(self) -> list[Step]:
+        return list(filter(self._is_decisive, self._steps))
 
     def _is_decisive(self, step: Step) -> bool:
         if step.first in ("continue", "break", "goto"):

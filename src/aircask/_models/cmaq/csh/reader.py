@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from aircask._errors import InputError
@@ -57,7 +58,7 @@ def launches(
 ) -> Iterator[Launch]:
     """The script starts in its own folder. Raises Unreadable where it gets lost."""
     reader = _Reader(script, environment, arguments)
-    yield from reader.follow(parse(text), certain=True)
+    yield from reader.follow_file(parse(text), certain=True)
 
 
 class _Reader:
@@ -73,10 +74,18 @@ class _Reader:
         self._steps = self._depth = self._launches = 0
         self._simples: dict[int, Simple] = {}  # a year's loop meets each statement 365 times
         self._pushed: list[str] = []
+        self._last_labels: set[str] = set()
+        self._may_have_continued = False  # in the turn at hand
         self._sourced: dict[str, None] = {}
 
     def _output_of(self, words: Words) -> str:
         return self._backquotes.output(words, self._variables, self._certain)
+
+    def follow_file(self, body: list[Statement], certain: bool) -> Following:
+        outer, self._last_labels = self._last_labels, _last_labels(body)
+        yield from self.follow(body, certain)
+        self._last_labels = outer
+        return None
 
     def follow(self, body: list[Statement], certain: bool) -> Following:
         self._steps += len(body) + 1
@@ -105,18 +114,25 @@ class _Reader:
                 return (yield from self._switch(statement, certain))
             case "while" | "foreach":
                 for sure in self._turns(statement, certain):
+                    outer = self._may_have_continued
                     stop = yield from self.follow(statement.branches[0][1], sure)
+                    if stop in ("break", "exit") and self._may_have_continued and not outer:
+                        raise Unreadable(
+                            f"where the loop of line {statement.line} ends shows only in a run"
+                        )
+                    self._may_have_continued = outer
                     if stop not in (None, "continue"):
                         return None if stop == "break" else stop
             case "source":
                 yield from self._source(words[1:], certain)
             case "break" | "continue" | "breaksw" | "exit":
                 # Under an unknown condition these are a script's way out after an error.
+                self._may_have_continued |= words[0] == "continue" and not certain
                 return words[0] if certain else None
             case "alias":
                 self._backquotes.aliases.update(words[1:2])
             case "goto":
-                if certain:
+                if certain or f"{words[-1]}:" not in self._last_labels:
                     raise Unreadable(f"line {statement.line}: it uses goto")
             case _:
                 yield from self._commands(statement, certain)
@@ -176,7 +192,7 @@ class _Reader:
         shell["argv"] = tuple(arguments) or outer
         self._sourced[path] = None
         self._depth += 1
-        yield from self.follow(body, certain)
+        yield from self.follow_file(body, certain)
         self._depth -= 1
         shell["argv"] = outer
         return None
@@ -287,6 +303,19 @@ class _Reader:
         self._steps = 0
         self._launches += 1
         return Launch(line, tuple(argv), environment, cwd, certain, *files, maker_of)
+
+
+def _last_labels(body: list[Statement]) -> set[str]:
+    """Those after which nothing is launched, so that a goto there is a way out like exit."""
+
+    def may_launch(statement: Statement) -> bool:
+        inner = (one for _, branch in statement.branches for one in branch)
+        goes_on = {"goto", "source"} & {*statement.words} or Simple(statement).is_launch
+        return bool(goes_on) or any(map(may_launch, inner))
+
+    labels = {one.words[0] for one in body if one.words[0].endswith(":")}
+    ending = takewhile(lambda one: not may_launch(one), reversed(body)) if labels else ()
+    return labels & {one.words[0] for one in ending}
 
 
 def _without_prefixes(argv: list[str]) -> list[str]:
