@@ -163,6 +163,11 @@ def test_hemcos_settings_without_their_switches(case, findings, kept):
     assert f"files: {case.folder / HEMCO} has no section EXTENSION SWITCHES" in findings()
 
 
+def test_mapls_logger_needs_its_settings(case, findings):
+    (case.folder / "logging.yml").unlink()
+    assert findings().startswith(f"files: {case.folder} lacks logging.yml")
+
+
 def test_a_no_break_space_is_named_unless_it_is_in_a_comment(case, findings):
     case.edit(HEMCO, "# true until", "# true\xa0until")
     assert findings("warn") == ""

@@ -19,7 +19,7 @@ from aircask._models.gchp.rc import Rc, Script, count, nested_keys, read_config,
 SCRIPT = "setCommonRunSettings.sh"
 NEEDED_FILES = (
     *("GCHP.rc", "CAP.rc", "HISTORY.rc", "ExtData.rc", "HEMCO_Config.rc"),
-    *("geoschem_config.yml", "species_database.yml", "input.nml"),
+    *("geoschem_config.yml", "species_database.yml", "input.nml", "logging.yml"),
 )
 CONFIGURATION_SUFFIXES = (".rc", ".yml", ".yaml", ".nml", ".dat", ".apm")
 AUTOMATIC_LAYOUT = ("AutoUpdate_NXNY", "NXNY_AUTO")  # the second in early releases

@@ -83,7 +83,7 @@ fi
 echo "$answers" >CreateRunDirLogs/answers.txt
 echo "#   Commit: $(git -C "$top" log -n 1 --format=%s)" >CreateRunDirLogs/rundir_vars.txt
 echo "$start 000000" >cap_restart
-touch HEMCO_Config.rc species_database.yml input.nml
+touch species_database.yml input.nml logging.yml
 ln -s "$top" CodeDir
 ln -s "$top/run/templates" runScriptSamples
 ln -s "$GC_DATA_ROOT/CHEM_INPUTS" ChemDir
