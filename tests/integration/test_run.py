@@ -108,6 +108,32 @@ def test_environment_arguments_folder_and_input_arrive_unchanged(site):
     assert (real / "1").read_text() == f"{common}||"
 
 
+def test_a_long_input_reaches_a_slow_rank_once(site):
+    """More than a pipe holds, which mpirun's own forwarding then sends twice."""
+    text = "".join(f"{number}\n" for number in range(100_000))
+    ran = site.shell(f"sleep 0.3; dd bs=100 status=none of=read.{RANK}", input=text)
+    assert ran.returncode == 0, ran.stderr
+    assert [(site.folder / f"read.{rank}").read_text() == text for rank in "01"] == [True, False]
+
+
+def test_a_run_ends_though_its_input_does_not(machine):
+    process = machine.lab.popen(machine.argv(["true"]), cwd=machine.folder)
+    assert process.wait(timeout=60) == 0
+    assert machine.lab.leftovers() == []
+
+
+def test_ctrl_c_at_a_terminal_gives_its_status(machine):
+    """A terminal signals the whole process group, and mpirun answers that with status 1."""
+    argv = ["setsid", "sh", "-c", 'echo $$; exec "$@"', "sh"]
+    argv += machine.argv(["sh", "-c", "echo ready; sleep 600"])
+    process = machine.lab.popen(argv, cwd=machine.folder)
+    group, *ready = (process.stdout.readline().strip() for _ in range(3))
+    assert ready == ["ready"] * 2
+    machine.lab.run(["kill", "-INT", "--", f"-{group}"], check=True)
+    process.communicate(timeout=60)
+    assert (process.returncode, machine.record()["exit_code"]) == (130, 130)
+
+
 def test_the_first_failing_rank_gives_the_status_and_ends_the_others(site):
     ran = site.shell(f"[ {RANK} = 1 ] && {{ echo wrong >&2; sleep 0.3; exit 7; }}; sleep 600")
     assert ran.returncode == 7, ran.stderr

@@ -91,7 +91,8 @@ def _checked_additions(texts: Sequence[str], stack: str) -> tuple[str, ...]:
         if stack == "debian" and not re.fullmatch(DEBIAN_PACKAGE, text):
             raise InputError(
                 f"--add {text!r} is not the name of a Debian package",
-                "Give each --add one name, in lower case and with no version.",
+                "Give each --add one name, in lower case and with no version. "
+                "A spec needs --stack spack.",
             )
         if stack == "spack" and not re.fullmatch(SPEC, text, re.ASCII):
             raise InputError(

@@ -88,6 +88,9 @@ def run_step(
     first_failure = ""
     if cause := next((told for told in agents.failures if not told[1].stopped), None):
         status, first_failure = cause[1].status, _describe(plan, *cause)
+    elif interrupted_by:  # a rank's own answer to the signal stands, but not the launcher's
+        answers = (told.status for _, told in agents.failures if told.status < 128)
+        status = next(answers, 128 + interrupted_by)
     elif overdue and agents.failures:  # the launcher had to be killed, and has no status to give
         status = agents.failures[0][1].status
     if status and not interrupted_by:

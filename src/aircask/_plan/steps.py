@@ -75,7 +75,7 @@ def plan_step(plan: Plan, folder: Path) -> Step:
     command += ["--map-by", "slot", "--bind-to", "none"]
     if not _is_open_mpi_4(plan):
         command += ["--output", ":raw"]  # or it may move an unfinished line to the other stream
-    command += rank
+    command = ["/bin/sh", str(state / "mpirun-input"), str(folder), *command, *rank]
     if plan.route.in_slurm:
         options += [nodelist, *one_task_per_node(len(counts))]
         node_hook = ["/bin/sh", str(state / "mpirun-node"), str(folder)]
