@@ -43,6 +43,7 @@ class Gchp(Model):
             paths += [rundir.restart(ledger.at), rundir.checkpoint.parent]
             paths.append(History(rundir).prefix.parent)
             end = ledger.aim or course.end_of(job, rundir, ledger.begin)
+            next(course.segment_ends(job, ledger, end), None)  # refuses an absurd run at once
             # A segment that is under way has had its script run.
             seen = rundir if ledger.aim else preview(job).rundir
             paths += (job.rundir / name for _, name in tables.settings_files(seen))
