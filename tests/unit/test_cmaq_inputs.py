@@ -87,6 +87,15 @@ def test_emissions_that_are_named_through_a_table(case):
     assert (findings(case), findings(case, "warn")) == ("", "")
 
 
+@pytest.mark.parametrize(("row", "has"), [("", "0 words"), ("20190101,20190107\n", "1 word")])
+def test_a_table_without_a_proper_row_for_a_day(case, row, has):
+    lines = "set row = `grep ^$YYYYMMDD $INPDIR/dates.txt`\nset like = `echo $row[2] | cut -d, -f1`"
+    before_launch(case, f"{lines}\nsetenv STK_EMIS_001 $INPDIR/$like.nc")
+    (case.inputs / "dates.txt").write_text(f"20181231, ptegu\n{row}")
+    words = rf"STK_EMIS_001 gets no proper name for 2019-01-01: .*\$row\[2\], and row has {has}"
+    assert re.fullmatch(rf"{words}\. See that \S+/dates.txt has that day's row.*", findings(case))
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

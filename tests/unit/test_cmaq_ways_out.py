@@ -64,6 +64,10 @@ WAYS = {
         MOVE_LOGS, "foreach log ( CTM_LOG_???.$CTM_APPL )\nmv $log $LOGDIR\nend"
     ),
     "logs in a list": swap(MOVE_LOGS, "set logs = ( CTM_LOG_???.$CTM_APPL )\nmv $logs $LOGDIR"),
+    "a wait for a file that is removed afterwards": each(
+        at(BEFORE, "cp $OCEAN_1 b.$TODAYJ &\nwhile ( ! -e b.$TODAYJ )\nsleep 0.1\nend\nwait"),
+        at(AFTER, "rm b.$TODAYJ"),
+    ),
     "a folder made and entered": at(AFTER, "mkdir -p $LOGDIR/a && cd $LOGDIR/a\npwd >> b\ncd -"),
 }
 
@@ -98,6 +102,24 @@ def test_a_count_of_files_that_are_gone_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match="its variable good rests on files"):
         Trial(tmp_path, *edits).fail_on(DAYS[1]).submit()
+
+
+@slow
+def test_a_setting_for_the_next_day_from_a_file_that_is_gone_is_refused(tmp_path):
+    conc = "$OUTDIR/CCTM_CONC_$CTM_APPL.nc"
+    look = at(AFTER, f"if ( -e {conc} ) setenv CTM_PREVIOUS $TODAYJ\nrm {conc}")
+    with pytest.raises(InputError, match="its variable CTM_PREVIOUS rests on files"):
+        Trial(tmp_path, look).fail_on(DAYS[1]).submit()
+
+
+@slow
+@pytest.mark.parametrize("way", [EPISODES, goto_loop("-e $S_CGRID && $TODAYJ <= $last")])
+def test_a_run_that_is_killed_beside_a_way_out_equals_the_unbroken_one(tmp_path, way):
+    trial = Trial(tmp_path, way, at(AFTER, "$TICK"), at(BEFORE, "$TICK"), days=4)
+    unbroken = trial.unbroken()
+    for tick in (2, 3, 5):
+        assert trial.start_over().kill_at(tick)
+        assert trial.complete().results() == unbroken, tick
 
 
 @slow
@@ -157,6 +179,7 @@ def test_a_launch_in_an_alias_and_a_line_with_only_a_date(tmp_path):
 
 def test_a_packed_or_missing_cgrid_is_named(tmp_path):
     trial = Trial(tmp_path, days=2).fail_on(DAYS[1])
+    assert findings(trial.case, "warn") == ""  # the failed day's files are nothing to adopt
     cgrid = trial.case.cgrid(20181231)
     (packed := cgrid.with_suffix(".nc.gz")).write_bytes(gzip.compress(cgrid.read_bytes()))
     cgrid.unlink()

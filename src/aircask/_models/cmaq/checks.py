@@ -111,7 +111,14 @@ def _progress(job: Job, course: Course) -> Iterator[Check]:
     if files := find_leftovers(course.remaining, finished.days):
         detail = f"the days to run have {counted(len(files), 'file')} already, such as {files[0]}"
         fix = "The job moves them aside. To keep finished days, set adopt under [cmaq]."
-        yield Check("outputs", "warn", detail, fix)
+        cut_off = [one.restart for one in ledger.entries[-1:] if one.status != "completed"]
+        first, *later = course.remaining
+        if first.file("S_CGRID") in cut_off and not find_leftovers(later, [*finished.days, first]):
+            yield Check(
+                "outputs", "ok", f"the files of the attempt at {first.label} are moved aside"
+            )
+        else:
+            yield Check("outputs", "warn", detail, fix)
 
 
 def _inputs(job: Job, days: Sequence[Day], are_all: bool) -> Iterator[Check]:

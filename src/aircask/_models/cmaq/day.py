@@ -36,6 +36,7 @@ class Day:
     line: MpirunLine
     tables: tuple[str, ...] = ()  # that the script itself reads on its way to this launch
     maker_of: Callable[[str], Maker | None] = lambda file: None  # what puts it in place before
+    overrun: str = ""  # where the script takes a word that a list lacks, on that way
 
     def value(self, name: str) -> str:
         value = self.environment.get(name, "")

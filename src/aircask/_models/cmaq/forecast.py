@@ -81,7 +81,7 @@ def _add(seen: Forecast, launch: Launch, script: Path) -> None:
         return
     cwd = posixpath.join(launch.cwd, line.workdir or "").rstrip("/")
     variables = {**launch.environment, **line.variables}
-    day = Day(variables, cwd, line, tables=launch.tables, maker_of=launch.maker_of)
+    day = Day(variables, cwd, line, launch.tables, launch.maker_of, launch.overrun)
     seen.first = seen.first or day
     seen.days.append(day)
     if not launch.certain:

@@ -69,7 +69,7 @@ def unknown_inputs(uses: Uses) -> str:
 
 def check_presence(days: Sequence[Day], fix: str) -> Iterator[Check]:
     uses = uses_of(days)
-    faults, later = list(_unset(days)), []
+    faults, later = [*_unset(days), *_rows_lacking(days)], []
     for use in uses.tables:
         if not os.access(use.file, os.R_OK):
             detail = f"the script reads {use} itself: {_absence(Path(use.file))}"
@@ -117,6 +117,18 @@ def _unset(days: Sequence[Day]) -> Iterator[Check]:
     if usual:  # an alias or a module may set them
         detail = f"the script does not seem to set {', '.join(usual)}, which CMAQ reads"
         yield Check("inputs", "warn", detail, "Correct the script.")
+
+
+def _rows_lacking(days: Sequence[Day]) -> Iterator[Check]:
+    """csh goes on after such a word in backquotes, and leaves it out of the files' names."""
+    for day in days:
+        if day.overrun and day.tables and day.unknown_inputs:
+            yield Check(
+                "inputs",
+                "fail",
+                f"{day.unknown_inputs[0]} gets no proper name for {day.label}: {day.overrun}",
+                f"See that {day.tables[-1]} has that day's row, with spaces between its columns.",
+            )
 
 
 def _fault(use: Use, uses: Uses, fix: str) -> Check | None:

@@ -120,10 +120,10 @@ def doubtful_ways_out(all_steps: list[Step]) -> list[Step]:
 def doubtful_memory(
     all_steps: list[Step], decisive: list[Step], is_daily: Callable[[Step], bool]
 ) -> set[str]:
-    """The shell's variables that carry what a day found on the disk to a later day's settings."""
+    """The variables that carry what a day found on the disk to a later day's settings."""
     is_doubtful = _doubtful_test(all_steps)
     uses = [(step.assigns, step.uses) for step in all_steps if step.assigns]
-    needed = {name for step in decisive for name in step.uses}
+    needed = {name for step in decisive for name in step.uses | step.assigns}
     while more := {name for assigns, used in uses if assigns & needed for name in used} - needed:
         needed |= more
 

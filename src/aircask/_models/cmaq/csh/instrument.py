@@ -29,7 +29,7 @@ from aircask._models.cmaq.csh.syntax import Statement, Unreadable, encoded, pars
 FOLDER_VARIABLE = "AIRCASK_CMAQ"
 TURN, LEFT = "turn", "left"  # in `progress`: the next day began; the script took a way out
 END = "end"  # of a loop over days
-KEPT = "AIRCASK_KEPT_"  # and a name: shows that shell variable to the launch, as the day began
+KEPT = "AIRCASK_KEPT_"  # and a name: shows that variable to the launch, as the day began
 _STEP = f'"${FOLDER_VARIABLE}/step"'
 _REPLAY = f"${FOLDER_VARIABLE}/replay"
 _LIVE = f'! -e "{_REPLAY}/on"'
@@ -276,6 +276,9 @@ class _Copy:
     def _replayed(self, step: Step) -> Iterator[str]:
         """Its launches, if it has any, for step.sh to count. No output goes to a file."""
         simple = step.simple
+        if step.first == "sleep" and step.loops and step.loops[-1].words[0] == "while":
+            # What such a loop waited for has come, though it may have gone again.
+            yield from ["break"] * (step.loops[-1].starts[0] not in self._spine)
         kept = [
             " ".join([_STEP] * self._needs_step(command) + list(command.words))
             for command in simple.commands

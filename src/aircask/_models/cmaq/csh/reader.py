@@ -47,6 +47,7 @@ class Launch:
     sourced: tuple[str, ...]
     tables: tuple[str, ...]  # the files read in backquotes since the launch before
     maker_of: Callable[[str], Maker | None]  # the command that has put a file in place by then
+    overrun: str  # a word past the end of a list since then, as of a row that a table lacks
 
 
 # Following statements yields launches, and returns the word that cut it short, such as "break".
@@ -74,6 +75,7 @@ class _Reader:
         self._steps = self._depth = self._launches = 0
         self._simples: dict[int, Simple] = {}  # a year's loop meets each statement 365 times
         self._pushed: list[str] = []
+        self._overrun = ""
         self._last_labels: set[str] = set()
         self._may_have_continued = False  # in the turn at hand
         self._sourced: dict[str, None] = {}
@@ -94,7 +96,10 @@ class _Reader:
         for statement in body:
             self._certain = certain
             if statement.words[0] in _ASSIGNMENTS:
+                self._variables.overrun = ""
                 self._assign(statement.words, certain)
+                if certain and self._variables.overrun and not self._overrun:
+                    self._overrun = f"line {statement.line} asks for {self._variables.overrun}"
             elif stop := (yield from self._other(statement, certain)):
                 return stop
         return None
@@ -302,7 +307,8 @@ class _Reader:
             self._made.add(ANYWHERE, Maker(line, argv[0], is_sure=False))
         self._steps = 0
         self._launches += 1
-        return Launch(line, tuple(argv), environment, cwd, certain, *files, maker_of)
+        overrun, self._overrun = self._overrun, ""
+        return Launch(line, tuple(argv), environment, cwd, certain, *files, maker_of, overrun)
 
 
 def _last_labels(body: list[Statement]) -> set[str]:

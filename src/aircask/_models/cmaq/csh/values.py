@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from aircask._models.cmaq.csh.syntax import Words, tokens
+from aircask._plan.placement import counted
 
 # Stands for what only running would show. It makes unknown whatever it becomes part of.
 UNKNOWN = "\0"
@@ -36,6 +37,7 @@ class Variables:
     ) -> None:
         self.environment, self.output_of = environment, output_of
         self.shell: dict[str, Words] = {"cwd": (cwd,), "argv": (), "status": (UNKNOWN,)}
+        self.overrun = ""  # a word that was asked for past the end of a list
 
     @property
     def cwd(self) -> str:
@@ -123,7 +125,11 @@ def _variable(kind: str, name: str, index: str | None, modifiers: str) -> Part:
         if kind == "#":
             return str(len(items))
         if index is not None:
-            items = _chosen(items, variables.expand(index))
+            place = variables.expand(index)
+            if re.fullmatch(r"\d{1,6}", place) and int(place) > len(items):
+                has = counted(len(items), "word")
+                variables.overrun = f"${name}[{place}], and {name} has {has}"
+            items = _chosen(items, place)
         if not items:
             return ""
         first, *rest = items
