@@ -104,6 +104,44 @@ def test_a_count_of_files_that_are_gone_is_refused(tmp_path):
         Trial(tmp_path, *edits).fail_on(DAYS[1]).submit()
 
 
+def test_such_a_count_is_refused_though_no_launch_has_seen_it(tmp_path):
+    conc = "$OUTDIR/CCTM_CONC_$CTM_APPL.nc"
+    edits = (
+        at(TOP, "set good = 0"),
+        at(BEFORE, "if ( $good == 1 ) setenv CTM_SECOND Y"),
+        at(AFTER, f"if ( -e {conc} ) @ good++\nrm {conc}\n$TICK"),
+    )
+    trial = Trial(tmp_path, *edits, days=2)
+    assert trial.kill_at(1)
+    assert "a variable rests on files that have changed since: good" in trial.submit().detail
+    assert trial.labels == DAYS[:1]
+
+
+@slow
+def test_a_count_of_files_that_are_still_there_resumes(tmp_path):
+    edits = (
+        at(TOP, "set good = 0"),
+        at(BEFORE, "if ( $good == 2 ) setenv CTM_THIRD Y\n$TICK"),
+        at(AFTER, "if ( -e $OUTDIR/CCTM_CONC_$CTM_APPL.nc ) @ good++\ntouch $OUTDIR/a\n$TICK"),
+    )
+    trial = Trial(tmp_path, *edits)
+    unbroken = trial.unbroken()
+    for tick in (2, 3, 4):
+        assert trial.start_over().kill_at(tick)
+        assert trial.complete().results() == unbroken, tick
+
+
+def test_a_counter_in_an_alias_of_a_sourced_file_is_refused(tmp_path):
+    edits = (
+        beside("aliases.csh", "alias tally '@ count++'\nalias rm rm -f\n"),
+        at(TOP, "set count = 0\nsource $CMAQ_HOME/CCTM/scripts/aliases.csh"),
+        at(BEFORE, "if ( $count == 2 ) setenv CTM_THIRD Y"),
+        at(AFTER, "tally"),
+    )
+    with pytest.raises(InputError, match="an alias from another file sets something: @ count"):
+        Trial(tmp_path, *edits).fail_on(DAYS[1]).submit()
+
+
 @slow
 def test_a_setting_for_the_next_day_from_a_file_that_is_gone_is_refused(tmp_path):
     conc = "$OUTDIR/CCTM_CONC_$CTM_APPL.nc"

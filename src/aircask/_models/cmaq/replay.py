@@ -8,6 +8,7 @@ script goes live at the point where the earlier start left off, or at the top of
 """
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -42,6 +43,7 @@ SECONDS_TO_A_LAUNCH = 300
 TICK_SECONDS = 0.02
 # Scripts take a day's time from the last three lines. These days take none of this start's.
 OUTPUT = "aircask: in an earlier start, PROGRAM COMPLETED SUCCESSFULLY\nreal 0.00\nuser 0\nsys 0\n"
+_SETS = re.compile(r"(?:^|[;&|)])\s*(?:(?:un)?set(?:env)?|@|shift|source|eval|cd|pushd|popd)\s")
 
 
 @dataclass
@@ -67,6 +69,8 @@ def rehearsed(
 
     write_copy(course.text, folder / host.COPY, folder, replays=True)
     progress.keep_ways_out(folder)
+    if table.adopt:
+        (folder / "remembered").unlink(missing_ok=True)
     rehearsal = _rehearse(run, segment, ledger, is_foreseen=not course.seen.doubt)
     days = rehearsal.days
     finished = finished_of(days, ledger, job)
@@ -174,11 +178,20 @@ def _rehearse(run: Run, segment: Segment, ledger: Ledger, is_foreseen: bool) -> 
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
         _remove_outputs(replay)
-    rehearsal.trouble = refusal(folder) or rehearsal.trouble
+    rehearsal.trouble = refusal(folder) or _lost_setting(replay) or rehearsal.trouble
     if rehearsal.status and not rehearsal.days and not rehearsal.trouble:
         words = evidence.error_in_output(evidence.tail(folder / "rehearsal.log"))
         rehearsal.trouble = f"it ends before its first launch:\n{words}"
     return rehearsal
+
+
+def _lost_setting(replay: Path) -> str:
+    """The copy notes what each command that it leaves out stands for, if it is an alias."""
+    with suppress(FileNotFoundError):
+        for text in sorted({*(replay / "aliases").read_text(errors="replace").splitlines()}):
+            if _SETS.search(text):
+                return f"an alias from another file sets something: {text:.80}"
+    return ""
 
 
 def _launches(process: subprocess.Popen[bytes], replay: Path) -> Iterator[tuple[int, Day]]:

@@ -77,6 +77,23 @@ case $1 in
     go_on
     exit
     ;;
+--remember)
+    # The variables that rest on files. Where a replay is to go on, they must be as the run had them.
+    cgrid=${S_CGRID-}
+    point="$2 ${CTM_STDATE-} ${CTM_STTIME-} ${cgrid##*/}:"
+    now="$point $(env | grep -a ^AIRCASK_NOW_ | LC_ALL=C sort | cksum)"
+    if [ ! -e "$replay/on" ]; then
+        printf '%s\n' "$now" >>"$state/remembered"
+    elif [ -e "$replay/at.$2" ]; then
+        earlier=$(grep -sF -e "$point" "$state/remembered" | tail -n 1)
+        if [ "${earlier:-$now}" != "$now" ]; then
+            names=$(env | sed -n 's/^AIRCASK_NOW_\([^=]*\)=.*/\1/p' | sort | xargs)
+            echo "a variable rests on files that have changed since: $names" >>"$replay/refusal"
+            rm -f "$replay"/at.*
+        fi
+    fi
+    exit 0
+    ;;
 --way-out)
     # Prints whether the script is to take an exit, break or goto whose condition holds.
     cgrid=${S_CGRID-}

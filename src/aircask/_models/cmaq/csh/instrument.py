@@ -30,6 +30,7 @@ FOLDER_VARIABLE = "AIRCASK_CMAQ"
 TURN, LEFT = "turn", "left"  # in `progress`: the next day began; the script took a way out
 END = "end"  # of a loop over days
 KEPT = "AIRCASK_KEPT_"  # and a name: shows that variable to the launch, as the day began
+_NOW = "AIRCASK_NOW_"  # and a name: shows it to step.sh, as it is after a piece of work
 _STEP = f'"${FOLDER_VARIABLE}/step"'
 _REPLAY = f"${FOLDER_VARIABLE}/replay"
 _LIVE = f'! -e "{_REPLAY}/on"'
@@ -74,8 +75,8 @@ def _note(key: str) -> str:
     return f'if ( {_LIVE} ) echo {key} $aircask_status >>! "${FOLDER_VARIABLE}/progress"'
 
 
-def _shown(name: str) -> str:
-    return f'if ( $?{name} ) then\nsetenv {KEPT}{name} "${name}"\nendif'
+def _shown(name: str, prefix: str) -> str:
+    return f'if ( $?{name} ) then\nsetenv {prefix}{name} "${name}"\nendif'
 
 
 class _Copy:
@@ -177,11 +178,13 @@ class _Copy:
         marks = list(self._marks(body))
         self._first_turn = min((place for place, key in marks if key == TURN), default=None)
         self._mark_ways_out()
-        memory = flow.doubtful_memory(self._steps, self._decisive(), self._is_daily)
+        memory = sorted(flow.doubtful_memory(self._steps, self._decisive(), self._is_daily))
         for place, key in marks:
+            now = [_shown(name, _NOW) for name in memory]
+            now += [f"{_STEP} --remember {key}"] * bool(memory)
             go_on = [f'if ( -e "{_REPLAY}/at.{key}" ) {_STEP} --go-on'] * replays
-            kept = map(_shown, sorted(memory) if key == TURN else ())
-            lines = ["", _SAVE, *go_on, *[_note(key)] * (key != END), *kept, _RESTORE, ""]
+            kept = [_shown(name, KEPT) for name in memory if key == TURN]
+            lines = ["", _SAVE, *now, *go_on, *[_note(key)] * (key != END), *kept, _RESTORE, ""]
             self._additions.append((place, 0, "\n".join(lines)))
 
     def _find_spine(self, body: list[Statement], days: set[int]) -> bool:
@@ -279,6 +282,9 @@ class _Copy:
         if step.first == "sleep" and step.loops and step.loops[-1].words[0] == "while":
             # What such a loop waited for has come, though it may have gone again.
             yield from ["break"] * (step.loops[-1].starts[0] not in self._spine)
+        for command in simple.commands:  # it may be an alias from another file
+            if re.fullmatch(r"[\w.+-]+", word := command.words[0]):
+                yield f'alias {word} >>! "{_REPLAY}/aliases"'
         kept = [
             " ".join([_STEP] * self._needs_step(command) + list(command.words))
             for command in simple.commands
