@@ -19,7 +19,8 @@ static struct reading read_counter(const char *path)
     if (fgets(line, sizeof line, file) && isdigit((unsigned char)*line)) {
         errno = 0;
         reading.value = strtoull(line, &end, 10);
-        reading.valid = errno == 0 && (*end == '\0' || *end == '\n' || *end == '\r');
+        /* Slingshot's driver writes COUNT@TIME. */
+        reading.valid = errno == 0 && (*end == '\0' || *end == '\n' || *end == '\r' || *end == '@');
     }
     fclose(file);
     return reading;

@@ -139,13 +139,15 @@ def test_libfabric_is_the_one_that_the_loader_gives(launch, tmp_path):
 def test_each_rank_reads_its_own_counter(launch, tmp_path):
     (tmp_path / 'é "0').write_text(f"{2**64 - 1}\n")
     (tmp_path / 'é "1').write_text("12 packets\n")
-    script = """[ "$PMIX_RANK" = 3 ] || export AIRCASK_COUNTER='é "'$PMIX_RANK
+    (tmp_path / 'é "3').write_text(f"{2**64 - 2}@1798557821.123456789\n")  # as on Slingshot
+    script = """[ "$PMIX_RANK" = 4 ] || export AIRCASK_COUNTER='é "'$PMIX_RANK
         AIRCASK_TRANSFER_BYTES=1001 exec aircask-probe --json --proof"""
-    transfers = report_of(launch("sh", "-c", script, ranks=4))["transfers"]
+    transfers = report_of(launch("sh", "-c", script, ranks=5))["transfers"]
     assert [(t["counter"], t["before"], t["after"], t["bytes"]) for t in transfers] == [
         ('é "0', 2**64 - 1, 2**64 - 1, 1001),
         ('é "1', None, None, 1001),
         ('é "2', None, None, 1001),
+        ('é "3', 2**64 - 2, 2**64 - 2, 1001),
         (None, None, None, 1001),
     ]
 

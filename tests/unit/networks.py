@@ -123,7 +123,7 @@ class Node:
     def slingshot(self, name="cxi0", state="up", numa=-1):
         self.card("17db:0501", "cxi_ss1", numa)._class_entry("cxi", name)
         self.write(f"{self.last_card}/net/hsn0/operstate", state)
-        self.write(f"{self.last_card}/telemetry/hni_sts_tx_ok_octets", "0@1.5")
+        self.write(f"{self.last_card}/telemetry/hni_sts_tx_ok_octets", "4096@1798557821.123456789")
         return self.write(f"dev/{name}")
 
     def library(self, folder, soname, defines=(), needs=None, **more):

@@ -1,11 +1,13 @@
 """Which fabric, which device, and which variables."""
 
 import pickle
+from pathlib import Path
 
 import pytest
 
 from aircask._errors import AircaskError, InputError
 from aircask._fabrics import FabricRequest
+from aircask._facts import network_sysfs
 from aircask._facts.network import ipv4_addresses
 from aircask._plan.fabric import rank_network
 from tests.unit.networks import (
@@ -271,3 +273,8 @@ def test_libraries_are_read_only_when_they_may_be_used(tmp_path):
 def test_addresses_come_from_the_kernel():
     assert ipv4_addresses("lo") == ("127.0.0.1/8",)
     assert ipv4_addresses("no-such-name") == ()
+
+
+def test_slingshots_counter_is_read_without_its_time(tmp_path):
+    (counter,) = Node(tmp_path).slingshot().read().adapters[0].counters.values()
+    assert network_sysfs.number(Path(counter)) == 4096

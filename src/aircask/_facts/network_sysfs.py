@@ -13,8 +13,8 @@ def text(path: Path) -> str:
 
 
 def number(path: Path) -> int | None:
-    """None also for -1, the kernel's word for unknown."""
-    found = text(path)
+    """None also for -1, the kernel's word for unknown. Slingshot's counters read COUNT@TIME."""
+    found = text(path).partition("@")[0]
     return int(found) if found.isdecimal() else None
 
 
