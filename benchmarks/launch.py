@@ -19,10 +19,10 @@ RANKS = 48
 PARTS = ("start", "nodes", "growth", "memory", "speed", "commands")
 
 
-def timed(routes, ranks, line, warm_up=":"):
+def timed(routes, ranks, line):
     """Seconds for one line, in an allocation of its own. None if it failed."""
     script = (
-        f"{routes.settings[ranks]}{warm_up} >/dev/null 2>&1\n"
+        f"{routes.settings[ranks]}\n"
         f"a=$EPOCHREALTIME; {line} </dev/null >out 2>&1 && echo $a $EPOCHREALTIME"
     )
     times = routes.in_allocation(script).communicate()[0].split()
@@ -60,14 +60,12 @@ def show(title, samples, *ratios):
 
 
 def launches(routes, ranks, *names):
-    def launch(line, warm_up=":"):
-        return lambda: timed(routes, ranks, line, warm_up)
+    def launch(line):
+        return lambda: timed(routes, ranks, line)
 
-    ours = routes.aircask(ranks, HELLO)
     routes.settings[ranks] = routes.exports(ranks)
     every = {
-        "aircask": launch(ours),
-        "aircask, second launch": launch(ours, warm_up=ours),
+        "aircask": launch(routes.aircask(ranks, HELLO)),
         "no container": launch(routes.no_container(ranks, HELLO)),
         "mpirun inside": launch(routes.mpirun_inside(ranks, HELLO)),
         "--sharens": launch(routes.sharens(ranks, HELLO)),
@@ -85,7 +83,6 @@ def start(one, rounds):
         samples,
         ("aircask", "plain Apptainer", 0.25),
         ("aircask", "--sharens", 0.6),
-        ("aircask, second launch", "no container", 1.2),
     )
 
 

@@ -231,63 +231,41 @@ def test_the_hardware_check_writes_its_report_and_fails_without_a_fast_fabric(jo
     assert len(list(job.folder.glob("build/hardware-*.tar.gz"))) == 1
 
 
-@pytest.mark.parametrize("start", ["salloc", "sbatch"])
-def test_later_runs_of_a_job_enter_the_same_containers(job, start):
-    (job.folder / "runs").write_text(
-        f"""#!/bin/sh
-        run() {{
-            name=$1
-            shift
-            # Through a pipe, which would hang if the kept process held it open.
-            aircask run {job.image} -n 2 "$@" -- sh -c 'echo $SLURM_STEP_ID $DAY; exit $STATUS' |
-                sort -u >$name
-        }}
-        export STATUS=0
-        DAY=1 run first
-        DAY=2 run second
-        DAY=3 STATUS=1 run failing
-        DAY=4 run after-failure --fabric tcp
-        DAY=5 run other-request
-        """
-    )
-    (job.folder / "runs").chmod(0o755)
-    env = {"AIRCASK_KEEP": "1" if start == "sbatch" else None}
-    argv = [start, "--quiet", *BOTH_NODES, "./runs"]
-    job.lab.run(argv, cwd=job.folder, env=env, check=True, timeout=240)
-    job.lab.wait_idle(timeout=240)
-    # A fresh start takes three steps: the agents, the proof and the program.
-    names = ["first", "second", "failing", "after-failure", "other-request"]
-    steps = [(job.folder / name).read_text() for name in names]
-    assert steps == ["2 1\n", "3 2\n", "4 3\n", "7 4\n", "10 5\n"]
-    assert job.record["fabric"]["proved"] is True
-
-
 @pytest.mark.parametrize(
     "words", ["run {} -n 2 -- true", "execute --model=command --image={} true"]
 )
 def test_no_step_is_left_for_the_end_of_a_batch_script_to_cut_off(job, words):
     script = f"aircask {words.format(job.image)} && squeue --steps --noheader --format=%j >steps"
     argv = ["sbatch", *BOTH_NODES, "--output=log", f"--wrap={script}"]
-    job.lab.run(argv, cwd=job.folder, check=True)
+    job.lab.run(argv, cwd=job.folder, env={"AIRCASK_KEEP": "1"}, check=True)  # now without effect
     job.lab.wait_idle()
     assert (job.folder / "steps").read_text().split() == ["batch"]
 
 
-def test_a_container_that_died_between_runs_is_replaced_and_no_other_is_taken_for_it(job):
-    lab, run = job.lab, f"aircask run {job.image} -n 2 -- true </dev/null"
-    script = f"{run} && echo ready && read -r _ && {run}"
-    runs = lab.popen(["salloc", "--quiet", *BOTH_NODES, "sh", "-c", script], cwd=job.folder)
-    assert runs.stdout.readline() == "ready\n"
-    lab.run(["pkill", "-KILL", "-f", "^/bin/sh -c trap"], host="node1", check=True)
-    lab.wait_for(lambda: lab.run(["pgrep", "squashfuse"], host="node1").returncode, "its end")
+@pytest.mark.slow
+def test_no_other_namespace_is_taken_for_that_of_a_container_that_died(job):
+    # Without nsenter no rank is in the held container, so its namespace goes when it dies.
+    lab, unusable = job.lab, job.folder / "not-a-program"
+    unusable.write_text("")
+    run = ["aircask", "run", job.image, "-n", "1", "--", "sh", "-c", "echo ready; read -r _"]
+    with lab.bind(unusable, "/usr/bin/nsenter", hosts=lab.nodes):
+        runs = lab.popen(["salloc", "--quiet", "--nodelist=node1", *run], cwd=job.folder)
+        assert runs.stdout.readline() == "ready\n"
+        holder = lab.run(["pgrep", "-f", "^/bin/sh -c trap"], host="node1").stdout.strip()
+        lab.run(["kill", "-KILL", holder], host="node1", check=True)
 
-    # The kernel gives a new namespace the lowest free number, so one would get the container's.
-    start = ["unshare", "--map-root-user", "--mount", "sh", "-c", "echo up; exec cat"]
-    others = []
-    for _ in range(20):
-        others.append(lab.popen(start, host="node1"))
-        assert others[-1].stdout.readline() == "up\n"
-    errors = runs.communicate("\n", timeout=120)[1]
+        def servers():
+            return lab.run(["pgrep", "squashfuse"], host="node1").stdout.split()
+
+        lab.wait_for(lambda: len(servers()) == 1, "its end")
+
+        # The kernel gives a new namespace the lowest free number, so one would get the container's.
+        start = ["unshare", "--map-root-user", "--mount", "sh", "-c", "echo up; exec cat"]
+        others = []
+        for _ in range(20):
+            others.append(lab.popen(start, host="node1"))
+            assert others[-1].stdout.readline() == "up\n"
+        errors = runs.communicate("\n", timeout=120)[1]
     assert [other.communicate("alive")[0] for other in others] == ["alive"] * 20
     assert runs.returncode == 0, errors
 

@@ -102,7 +102,6 @@ def open_rig(request: RunRequest, say: Callable[[str], None]) -> Iterator[Rig]:
         for note in plan.notes:
             say(note)
         yield Rig(session, plan, fabric_in_use(session, plan, say))
-        session.reusable = True
 
 
 def check_writable(path: Path, make_folder: bool = False) -> None:

@@ -21,7 +21,6 @@ from aircask._job.segment import read_launches, run_segment
 from aircask._job.silence import spoken
 from aircask._job.time_limit import MORE_TIME, can_never_fit, is_likely_to_fit
 from aircask._launch import signals
-from aircask._launch.session import release
 from aircask._models import find_model
 from aircask._models.interface import Ending, Segment
 
@@ -46,8 +45,6 @@ def execute(job: Job, say: Callable[[str], None]) -> int:
     attempt = Attempt(job, lock.me, say)
     with signals.handling(attempt.on_signal):
         outcome = attempt.run()
-        if lock.me.job_id:
-            release(lock.me.job_id)
         say(f"{outcome.status}: {outcome.detail}")
         if outcome.requeue and lock.me.job_id:
             say("requeueing, to go on from the last checkpoint")

@@ -37,7 +37,7 @@ class Agent:
         self._state_path = state
         self._state: State | None = None
         self._container: Container | None = None
-        self._held: object = None
+        self._binds: list[Bind] | None = None
         self._staged: Path | None = None
 
     @property
@@ -67,15 +67,11 @@ class Agent:
             self._staged = self._state.folder_on_disk(stage) / image.name
             shutil.copyfile(image, self._staged)
         binds = [*(bind for bind in folders if Path(bind.source).exists()), *libraries]
-        # A folder that was removed and made again has the same name, and is another.
-        inodes = [path.stat().st_ino for path in (workdir, *(Path(b.source) for b in binds))]
-        wanted = (binds, workdir, inodes)
-        if wanted != self._held or not self.container.is_intact():
+        if binds != self._binds:
             self._release()
             image = self._staged or image
             self._container = Container(read_runtime(), self._state, image, binds, workdir)
-            self._held = wanted
-        self.container.write_scripts()
+            self._binds = binds
         return self.container.shared
 
     def loader_complaint(self, paths: Sequence[str]) -> str:
@@ -165,14 +161,6 @@ class Agent:
         self._kill_visitors()
         return {rank: report.cpus for rank, report in read_reports(step).items()}
 
-    def rest(self) -> bool:
-        """Remove every file, so that being killed while idle leaves nothing. False if it cannot."""
-        if self._state is None or self._state.has_folders_on_disk():
-            return False
-        self._state.remove()
-        self._state = None
-        return True
-
     def wait_for_ranks(self) -> None:
         deadline = time.monotonic() + SECONDS_FOR_RANKS_TO_END
         while self._container and self._container.visitors() and time.monotonic() < deadline:
@@ -187,7 +175,7 @@ class Agent:
         if self._container:
             self._kill_visitors()
             self._container.close()
-            self._container = self._held = None
+            self._container = self._binds = None
 
     def _kill_visitors(self) -> None:
         deadline = time.monotonic() + 5

@@ -34,8 +34,6 @@ class AgentsLost(AircaskError):
 
 
 class Agents:
-    """Holds nothing but plain values and descriptors, so that it can pass to another process."""
-
     def __init__(self, nodes: int, slurm_mpi: str | None) -> None:
         """`slurm_mpi` is the --mpi of the agents' job step; None means this machine, no Slurm."""
         self.state = new_state_path()
@@ -50,7 +48,7 @@ class Agents:
         if slurm_mpi:
             options = [*one_task_per_node(nodes), "--input=all", "--job-name=aircask-agent"]
             command = [*srun(slurm_mpi, *options), *command, "--slurm"]
-        (their_input, self._input), (self.output, their_output) = os.pipe(), os.pipe()
+        (their_input, self._input), (self._output, their_output) = os.pipe(), os.pipe()
         with tempfile.TemporaryFile() as errors:
             self._errors = os.dup(errors.fileno())
         self._pid = subprocess.Popen(
@@ -63,14 +61,6 @@ class Agents:
         ).pid
         os.close(their_input)
         os.close(their_output)
-
-    @property
-    def descriptors(self) -> list[int]:
-        return [self._input, self.output, self._errors]
-
-    @descriptors.setter
-    def descriptors(self, received: list[int]) -> None:
-        self._input, self.output, self._errors = received
 
     def ask_all(self, method: Callable[..., Answer], *arguments: object) -> list[Answer]:
         return self.ask(method, dict.fromkeys(range(len(self.names)), arguments))
@@ -120,8 +110,8 @@ class Agents:
 
     def _read(self, deadline: float) -> bytes | None:
         """None when the time is up, and nothing when the agents have ended."""
-        ready, _, _ = select.select([self.output], [], [], max(0, deadline - time.monotonic()))
-        return os.read(self.output, 1 << 16) if ready else None
+        ready, _, _ = select.select([self._output], [], [], max(0, deadline - time.monotonic()))
+        return os.read(self._output, 1 << 16) if ready else None
 
     def _lost(self) -> AgentsLost:
         lines = os.pread(self._errors, 1 << 20, 0).decode(errors="replace").strip().splitlines()
@@ -141,5 +131,5 @@ class Agents:
             pass
         if received is None:
             os.kill(self._pid, signal.SIGTERM)
-        os.close(self.output)
+        os.close(self._output)
         os.close(self._errors)

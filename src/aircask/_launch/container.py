@@ -75,21 +75,9 @@ class Container:
         else:
             lines = [f"unset {name}" for name in unwanted]
             lines += ["export AIRCASK_RANKS=0", f'exec {shlex.join(start)} "$@"']
-        self._scripts = {"environment": changes, "enter": lines}
-
-    def write_scripts(self) -> None:
-        """`sh enter COMMAND...` runs a command in the container."""
-        for name, lines in self._scripts.items():
-            write_shell(self._state / name, "\n".join([*lines, ""]))
-
-    def is_intact(self) -> bool:
-        """False if the holder or the FUSE server has been killed."""
-        try:
-            if self.shared:
-                os.statvfs(f"/proc/{self._pid}/root/bin")
-        except OSError:
-            return False
-        return self._holder.poll() is None
+        # `sh enter COMMAND...` runs a command in the container.
+        for name, script in (("environment", changes), ("enter", lines)):
+            write_shell(self._state / name, "\n".join([*script, ""]))
 
     def _hold(
         self, runtime: Runtime, start: list[str], given: dict[str, str], image: Path, log: Path

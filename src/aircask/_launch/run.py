@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from aircask._errors import OWN_FAILURE, AircaskError
 from aircask._facts.slurm import read_allocation
@@ -83,7 +82,6 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
             record.content["logs"] = profile.as_logs(request.record, say)
         record.add_reported_cpus(outcome.cpus)
         record.finish(outcome.status, interrupted=outcome.interrupted_by is not None)
-        session.reusable = outcome.status == 0
         return outcome.status
 
 
@@ -101,18 +99,8 @@ def _count(number: int, thing: str) -> str:
 
 
 def prove(session: Session, plan: Plan) -> proof.FabricInUse:
-    """Runs the probe, unless an earlier run of this job has shown the same."""
     report_path = session.agents.state / "proof.json"
     plan = proof.plan_proof(plan, report_path)
-    claim = (plan.fabric, [[rank.network for rank in node.ranks] for node in plan.nodes])
-    in_use = next((shown for earlier, shown in session.proofs if earlier == claim), None)
-    if in_use is None:
-        in_use = _run_probe(session, plan, report_path)
-        session.proofs.append((claim, in_use))
-    return in_use
-
-
-def _run_probe(session: Session, plan: Plan, report_path: Path) -> proof.FabricInUse:
     with tempfile.TemporaryFile() as output:
         outcome = run_step(session.agents, plan, "proof", output, patience())
         output.seek(0)

@@ -45,9 +45,6 @@ class State:
         (self.path / f"disk.{folder.name}").symlink_to(folder)
         return folder
 
-    def has_folders_on_disk(self) -> bool:
-        return any(self.path.glob("disk.*"))
-
     def remove(self) -> None:
         _remove(self.path)
         self._lock.close()
