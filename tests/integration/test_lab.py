@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab.cluster import Cluster
+from tests.lab.fixtures import started
 from tests.lab.software import CHECKOUT
 
 
@@ -22,6 +24,21 @@ def test_two_nodes_answer_an_ordinary_user(lab):
     assert on_nodes(lab, "echo $(hostname) $(id -un)") == ["node1 scientist", "node2 scientist"]
     assert lab.run(["hostname"]).stdout == "login\n"
     assert int(lab.run(["id", "-u"]).stdout) > 0
+
+
+@pytest.fixture
+def private_site():
+    lines = ["PrivateData=jobs", "KillWait=7", "PartitionName=DEFAULT MaxTime=9"]
+    yield from started(Cluster(nodes=5, slurm_conf=lines))
+
+
+def test_a_site_has_its_own_size_and_settings_and_two_users(private_site):
+    lab = private_site
+    assert lab.run(["sinfo", "--noheader", "--format=%D %l"]).stdout == "5 9:00\n"
+    assert "= 7 sec" in lab.run(["sh", "-c", "scontrol show config | grep KillWait"]).stdout
+    lab.run(["sbatch", "--hold", "--wrap=true"], user="colleague", check=True)
+    owners = ["squeue", "--noheader", "--format=%u"]
+    assert (lab.run(owners, user="colleague").stdout, lab.run(owners).stdout) == ("colleague\n", "")
 
 
 def test_commands_get_their_folder_environment_and_input(lab):

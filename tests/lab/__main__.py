@@ -3,12 +3,13 @@
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
 
 from tests.lab.base import LabError, LabUnavailable
-from tests.lab.cluster import Cluster
+from tests.lab.cluster import MAX_NODES, Cluster
 from tests.lab.guests import NumaGuest, RdmaCluster
 from tests.lab.software import CHECKOUT
 
@@ -50,20 +51,28 @@ def _attend(lab, command, env):
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--guests", type=click.Choice(GUESTS), help="Emulated machines, not namespaces.")
 @click.option("--image", type=click.Path(exists=True, path_type=Path), help="Share it as $IMAGE.")
-@click.option("--nodes", type=click.IntRange(1, 16), default=2, help="How many there are.")
+@click.option("--nodes", type=click.IntRange(1, MAX_NODES), default=2, help="How many there are.")
+@click.option("--slurm-conf", multiple=True, metavar="LINE", help="A line of slurm.conf.")
+@click.option("--debian", metavar="RELEASE", help="Take Slurm from trixie or unstable.")
+@click.option(
+    "--runtime",
+    type=click.Path(exists=True, dir_okay=False),
+    help="The program of another installation of Apptainer or SingularityCE.",
+)
 @click.option("--keep", is_flag=True, help="Keep running, to be entered from other terminals.")
 @click.option("--pmix/--no-pmix", default=True, help="Whether Slurm has its PMIx plug-in.")
 @click.option("--fuse/--no-fuse", default=True, help="Whether the user may open /dev/fuse.")
 @click.option("--bare-nodes", is_flag=True, help="No hwloc programs or system Python on the nodes.")
 @click.option("--second-interface", is_flag=True, help="Give each node an eth1.")
 @click.argument("command", nargs=-1)
-def main(guests, image, nodes, keep, command, **alterations):
+def main(guests, image, nodes, slurm_conf, debian, runtime, keep, command, **alterations):
     """Start a Slurm cluster, and run COMMAND or a shell on it as an ordinary user."""
-    if guests and (alterations != UNALTERED or nodes != 2):
-        raise click.UsageError("--guests goes only with --image and --keep")
+    if guests and (alterations != UNALTERED or nodes != 2 or debian):
+        raise click.UsageError("--guests goes only with --image, --slurm-conf, --runtime, --keep")
+    kind = GUESTS[guests] if guests else partial(Cluster, nodes, debian=debian, **alterations)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        with GUESTS[guests]() if guests else Cluster(nodes, **alterations) as lab:
+        with kind(slurm_conf=slurm_conf, runtime=runtime) as lab:
             env = {"TERM": os.environ.get("TERM", "dumb")}
             if image or DEMO_IMAGE.exists():
                 env["IMAGE"] = lab.share(image or DEMO_IMAGE)

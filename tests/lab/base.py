@@ -1,4 +1,4 @@
-"""What all test clusters have in common: an ordinary user, a shared folder, and commands."""
+"""What all test clusters have in common: ordinary users, a shared folder, and commands."""
 
 import os
 import shlex
@@ -13,6 +13,7 @@ from pathlib import Path
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 USER = "scientist"
 UID = 61000
+USERS = {USER: UID, "colleague": UID + 1}
 
 # Runs until the lab's owner closes the pipe or dies. Dying hosts may still be writing.
 JANITOR = 'cat; for try in 1 2 3 4 5; do rm -rf --one-file-system "$0" && break; sleep 1; done'
@@ -46,14 +47,27 @@ def _link_or_copy(source, target):
     return Path(target).chmod(open_mode)
 
 
+def _key(line):
+    return line.partition("=")[0].strip().lower()
+
+
 class Lab:
-    """A context manager. Subclasses supply `_start` and `_spawn`."""
+    """A context manager. Subclasses supply `_start` and `_spawn`.
+
+    `slurm_conf` holds lines of slurm.conf, which replace ours for the same keys. Options of all
+    nodes or of the partition go after `NodeName=DEFAULT` or `PartitionName=DEFAULT`.
+    `runtime` is the program of an installation of Apptainer or SingularityCE.
+    """
 
     nodes = ()
     login = "login"
     user = USER
     uid = UID
     patience = 60  # seconds that a command or a change of state may take
+
+    def __init__(self, slurm_conf=(), runtime=None):
+        self._slurm_conf = list(slurm_conf)
+        self._runtime = runtime and Path(runtime).resolve()
 
     def __enter__(self):
         if os.geteuid() != 0:
@@ -80,28 +94,38 @@ class Lab:
         )
         self._cleanup.callback(janitor.communicate)
         self.root.chmod(0o755)
-        self.home = self.root / "home"
+        self.home = self._home_of(USER)
         self.python = self.root / "venv" / "bin" / "python"  # aircask's, on every host
         self.logs = self.root / "logs"
-        for name in ("etc", "home", "logs", "shared", "work"):
+        for name in ("etc", "logs", "shared", "work"):
             (self.root / name).mkdir()
-        os.chown(self.home, UID, UID)
+        for name, uid in USERS.items():
+            self._home_of(name).mkdir()
+            os.chown(self._home_of(name), uid, uid)
         self._shared = {}
 
+    def _home_of(self, user):
+        return {"root": Path("/root"), USER: self.root / "home"}.get(user, self.root / user)
+
     def _write_accounts(self, system_etc):
-        """Private copies of passwd and group that also know the ordinary user."""
-        entries = {
-            "passwd": f"{USER}:x:{UID}:{UID}::{self.home}:/bin/bash",
-            "group": f"{USER}:x:{UID}:",
-        }
+        """Private copies of passwd and group that also know the ordinary users."""
+        entries = {"passwd": "{0}:x:{1}:{1}::{2}:/bin/bash\n", "group": "{0}:x:{1}:\n"}
         for name, entry in entries.items():
-            (self.root / "etc" / name).write_text(f"{entry}\n{(system_etc / name).read_text()}")
+            ours = "".join(entry.format(*user, self._home_of(user[0])) for user in USERS.items())
+            (self.root / "etc" / name).write_text(ours + (system_etc / name).read_text())
 
     def _write_slurm_conf(self, *settings, cgroup):
         folder = self.root / "etc" / "slurm"
         folder.mkdir()
         common = Path(__file__).with_name("slurm.conf").read_text()
-        lines = [f"SlurmctldHost={self.login}", *settings, common]
+        ours = [f"SlurmctldHost={self.login}", *settings, *common.splitlines()]
+        replaced = {_key(line) for line in self._slurm_conf} - {"nodename", "partitionname"}
+        lines = [
+            *(line for line in ours if _key(line) not in replaced),
+            *self._slurm_conf,
+            f"NodeName={','.join(self.nodes)}",
+            "PartitionName=lab Nodes=ALL Default=YES\n",
+        ]
         (folder / "slurm.conf").write_text("\n".join(lines))
         (folder / "cgroup.conf").write_text(cgroup)
 
@@ -132,29 +156,34 @@ class Lab:
             Path(inner).chmod(0o755)
         return copy
 
-    def login_command(self, argv, cwd=None, env=None, root=False):
+    def login_command(self, argv, cwd=None, env=None, root=False, user=USER):
         """Wrap `argv` so that root on a host runs it as after a login. No wrapper forks."""
+        name = "root" if root else user
+        # As its module would: the runtime finds squashfuse through the PATH.
+        beside_runtime = f":{self._runtime.parent}" if self._runtime else ""
         variables = {
-            "PATH": f"{self.root}/bin:{SYSTEM_PATH}",
-            "HOME": "/root" if root else self.home,
-            "USER": "root" if root else USER,
-            "LOGNAME": "root" if root else USER,
+            "PATH": f"{self.root}/bin:{SYSTEM_PATH}{beside_runtime}",
+            "HOME": self._home_of(name),
+            "USER": name,
+            "LOGNAME": name,
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             "SLURM_PMIX_FENCE": "ring",  # as the manual advises for a plain `srun --mpi=pmix`
             **(env or {}),
         }
-        become = [] if root else ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--init-groups"]
-        settings = [f"{name}={value}" for name, value in variables.items() if value is not None]
-        return [*become, "env", "-i", "-C", str(cwd or self.home), *settings, *map(str, argv)]
+        uid = USERS[user]
+        become = [] if root else ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--init-groups"]
+        settings = [f"{key}={value}" for key, value in variables.items() if value is not None]
+        folder = str(cwd or self._home_of(user))
+        return [*become, "env", "-i", "-C", folder, *settings, *map(str, argv)]
 
-    def popen(self, argv, *, cwd=None, env=None, host=None, root=False, **options):
+    def popen(self, argv, *, cwd=None, env=None, host=None, root=False, user=USER, **options):
         """Start a command, with text pipes unless `options` say otherwise.
 
         `env` adds to a clean login environment; a value of None removes a variable.
         """
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = self.login_command(argv, cwd, env, root)
+        command = self.login_command(argv, cwd, env, root, user)
         return self._spawn(host or self.login, command, **{**pipes, "text": True, **options})
 
     def run(self, argv, *, input=None, timeout=None, check=False, **options):

@@ -7,12 +7,13 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tests.lab import mounts, software
-from tests.lab.base import Lab, LabUnavailable, require_programs
+from tests.lab import mounts, software, systems
+from tests.lab.base import USERS, Lab, LabUnavailable, require_programs
 from tests.lab.host import NAMESPACES, TOOL_ENV, Host
 
 PROGRAMS = ("ip", "munged", "nsenter", "setpriv", "slurmctld", "slurmd", "srun", "unshare")
 LOGIN_NUMBER = 250
+MAX_NODES = LOGIN_NUMBER - 1  # they share a /24
 
 
 def _address(host, network=0):
@@ -20,18 +21,26 @@ def _address(host, network=0):
     return f"10.77.{network}.{number}"
 
 
-def _slurm_plugins():
-    if found := next(Path("/usr/lib").glob("*/slurm-wlm/mpi_pmix.so"), None):
-        return found.parent
+def _slurm_plugins(system):
+    """Where the hosts see them."""
+    if found := next(system.glob("usr/lib/*/slurm-wlm/mpi_pmix.so"), None):
+        return ["/" / plugin.relative_to(system) for plugin in found.parent.glob("*.so")]
     raise LabUnavailable("Debian's Slurm plug-ins not found: see tests/lab/packages.txt")
 
 
 class Cluster(Lab):
-    """The other arguments are those of `altered`, and hold for the cluster's whole life."""
+    """`debian` names a release, such as trixie, whose Slurm and /usr the hosts then have.
+
+    The other arguments are those of `Lab`, and those of `altered` for the cluster's whole life.
+    """
 
     cpus = min(2, len(os.sched_getaffinity(0)))
 
-    def __init__(self, nodes=2, **alterations):
+    def __init__(self, nodes=2, *, debian=None, slurm_conf=(), runtime=None, **alterations):
+        if not 1 <= nodes <= MAX_NODES:
+            raise ValueError(f"a cluster has 1 to {MAX_NODES} nodes, not {nodes}")
+        super().__init__(slurm_conf, runtime)
+        self._debian = debian
         self.nodes = tuple(f"node{number + 1}" for number in range(nodes))
         self._alterations = alterations
         self._hosts = {}
@@ -46,18 +55,20 @@ class Cluster(Lab):
         if trial.returncode:
             raise LabUnavailable(f"cannot make namespaces here: {trial.stderr.strip()}")
 
-        exposed = software.install(self.root)
-        self._write_configuration()
+        exposed = software.install(self.root, self._runtime)
+        recipe = Path(__file__).with_name("build-system.sh")
+        system = self._debian and systems.built(self._debian, recipe, self._debian)
+        self._write_configuration(system or Path("/"))
         binds = {f"/etc/{path.name}": path for path in (self.root / "etc").iterdir()}
         for name in (self.login, *self.nodes):
-            self._hosts[name] = host = Host(name, exposed, binds)
+            self._hosts[name] = host = Host(name, exposed, binds, system)
             self._cleanup.callback(host.close)
             host.ip("link set lo up")
         self._connect(network=0)
         self._start_slurm()
         self._cleanup.enter_context(self.altered(**self._alterations))
 
-    def _write_configuration(self):
+    def _write_configuration(self, system):
         etc = self.root / "etc"
         self._write_accounts(Path("/etc"))
         names = "".join(f"{_address(name)} {name}\n" for name in (self.login, *self.nodes))
@@ -66,7 +77,7 @@ class Cluster(Lab):
             (etc / "resolv.conf").touch()
 
         (self.root / "plugins").mkdir()
-        for plugin in _slurm_plugins().glob("*.so"):
+        for plugin in _slurm_plugins(system):
             (self.root / "plugins" / plugin.name).symlink_to(plugin)
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
         self._write_slurm_conf(
@@ -78,7 +89,7 @@ class Cluster(Lab):
             "KillWait=5",
             "MessageTimeout=30",
             "SlurmdParameters=config_overrides",
-            f"NodeName={','.join(self.nodes)} Sockets=1 CoresPerSocket={self.cpus}"
+            f"NodeName=DEFAULT Sockets=1 CoresPerSocket={self.cpus}"
             f" ThreadsPerCore=1 RealMemory={memory}",
             # No cgroup is made, but left to choose, slurmd may ask the machine's systemd for one.
             cgroup="CgroupPlugin=cgroup/v1\n",
@@ -159,7 +170,8 @@ class Cluster(Lab):
         if jobs:
             self.run(["scancel", *jobs], root=True)
         for host in self._hosts.values():
-            host.kill_processes(owner=self.uid)
+            for uid in USERS.values():
+                host.kill_processes(owner=uid)
         self.wait_idle()
 
     def stop_node(self, name):

@@ -1,19 +1,15 @@
 """Slurm clusters of emulated machines, for what namespaces cannot give: RDMA and many CPUs."""
 
 import compileall
-import fcntl
-import hashlib
 import os
 import platform
 import shlex
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from aircask._paths import cache_dir
-from tests.lab import software
+from tests.lab import software, systems
 from tests.lab.base import Lab, LabError, LabUnavailable, require_programs
 from tests.lab.host import TOOL_ENV, Host
 
@@ -28,29 +24,6 @@ KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 norandmaps mitigations=off init_on_alloc=0"
     " nowatchdog no_timer_check tsc=reliable"
 )
-
-
-def guest_system():
-    """The folder with the guests' kernel and disk, built on first use."""
-    recipe = FILES / "build-root.sh"
-    folder = cache_dir() / "lab" / f"guest-{hashlib.sha256(recipe.read_bytes()).hexdigest()[:12]}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with (folder.parent / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            require_programs(["mke2fs", "mmdebstrap"], "packages-qemu.txt")
-            print(f"Building the guests' system in {folder}, once.", file=sys.stderr)
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            # In its own mount namespace, a build that is cut off leaves no mounts.
-            build = subprocess.run(
-                ["unshare", "--mount", "sh", recipe, partial], capture_output=True, text=True
-            )
-            if build.returncode:
-                raise LabError(f"could not build the guests' system:\n{build.stderr[-3000:]}")
-            partial.rename(folder)
-    return folder
 
 
 def _escaped(value):
@@ -68,7 +41,8 @@ class Guests(Lab):
     patience = 900  # emulation on a busy machine
     memory_mib = 2048
 
-    def __init__(self, dmi=None):
+    def __init__(self, dmi=None, **site):
+        super().__init__(**site)
         self._dmi = dmi or {}
         self._machines = []
 
@@ -76,13 +50,13 @@ class Guests(Lab):
         if platform.machine() != "x86_64":
             raise LabUnavailable("the guests run this machine's Python, which must be x86_64")
         require_programs([QEMU, "ssh"], "packages-qemu.txt")
-        needed = software.install(self.root)
+        needed = software.install(self.root, self._runtime)
         if Path("/usr") in needed:
             raise LabUnavailable(
                 "the guests cannot use an Apptainer in /usr: point AIRCASK_APPTAINER at the one"
                 " that `aircask install-apptainer` makes"
             )
-        system = guest_system()
+        system = systems.built("guest", FILES / "build-root.sh")
         # The user cannot write bytecode there, and compiling under emulation takes long.
         for folder in (software.CHECKOUT / "src", software.PACKAGES):
             compileall.compile_dir(folder, quiet=2)
@@ -114,8 +88,7 @@ class Guests(Lab):
             "TCPTimeout=30",
             "BatchStartTimeout=120",
             "UnkillableStepTimeout=500",
-            f"NodeName={','.join(self.nodes)} {self.slurm_shape}"
-            f" RealMemory={self.memory_mib * 3 // 4}",
+            f"NodeName=DEFAULT {self.slurm_shape} RealMemory={self.memory_mib * 3 // 4}",
             cgroup="CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\nConstrainCores=yes\n",
         )
         shutil.copytree(FILES, self.root / "guest")

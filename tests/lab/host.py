@@ -25,10 +25,11 @@ def _bear_children_in(namespace):
 class Host:
     """Lives as long as we hold its standard input open, so it cannot outlive us."""
 
-    def __init__(self, name, exposed, binds):
+    def __init__(self, name, exposed, binds, system=None):
         self.name = name
         self._children = []
-        settings = json.dumps({"name": name, "exposed": exposed, "binds": binds}, default=str)
+        view = {"name": name, "exposed": exposed, "binds": binds, "system": system}
+        settings = json.dumps(view, default=str)
         unshare = ["unshare", *NAMESPACES, "--pid", "--fork", "--mount-proc"]
         self._keeper = subprocess.Popen(
             [*unshare, sys.executable, "-IS", mounts.__file__, "boot", settings],

@@ -55,7 +55,7 @@ def expose(path, held):
         mount(held, path, flags=BIND | RECURSIVE)
 
 
-def boot(name, exposed, binds):
+def boot(name, exposed, binds, system):
     """Set the host up, then be its process 1 until standard input closes."""
     socket.sethostname(name)
     held = {part: hold(part) for path in exposed for part in open_parts(Path(path))}
@@ -64,6 +64,10 @@ def boot(name, exposed, binds):
     mount(cgroups, "/sys/fs/cgroup", flags=BIND | RECURSIVE)
     for folder, mode in PRIVATE_FOLDERS.items():
         mount("tmpfs", folder, "tmpfs", options=f"mode={mode}")
+    if system:
+        for part in ("/usr", "/etc/alternatives", "/etc/ld.so.cache"):
+            mount(system + part, part, flags=BIND)
+        overlay(Path("/usr"))  # the system's Python is exposed there
     for path in sorted(held):
         expose(path, held[path])
     os.mknod(FUSE, stat.S_IFCHR, os.makedev(10, 229))

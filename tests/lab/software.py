@@ -1,4 +1,4 @@
-"""Give a cluster's user `aircask`, from this checkout's current source, and `apptainer`."""
+"""Give a cluster's user `aircask`, from this checkout's current source, and a runtime."""
 
 import shutil
 import sys
@@ -24,10 +24,11 @@ def system_programs(*patterns):
     }
 
 
-def install(root):
+def install(root, runtime=None):
     """Fill ROOT/bin. Returns the machine's folders that those programs need."""
     interpreter = Path(sys.executable).resolve()
-    if not (apptainer := locate_apptainer()):
+    name = runtime.name if runtime else "apptainer"
+    if not (runtime := runtime or locate_apptainer()):
         raise LabUnavailable("Apptainer not found: run `aircask install-apptainer`")
 
     # A second environment on the same packages, whose interpreter outlives the system's.
@@ -49,8 +50,8 @@ def install(root):
     command = root / "bin" / "aircask"
     command.write_text(f"#!{python}\nfrom aircask._cli import main\nraise SystemExit(main())\n")
     command.chmod(0o755)
-    apptainer = apptainer.resolve()
-    (root / "bin" / "apptainer").symlink_to(apptainer)
+    runtime = runtime.resolve()
+    (root / "bin" / name).symlink_to(runtime)
 
     # Two levels up is an installation's prefix, or the cache with our wrapper and its prefix.
-    return [CHECKOUT, PACKAGES, library, apptainer.parents[1]]
+    return [CHECKOUT, PACKAGES, library, runtime.parents[1]]

@@ -7,8 +7,9 @@ cd "$1"
 system=linux-image-amd64,tiny-initramfs,busybox-static,kmod,iproute2,procps,openssh-server
 slurm=munge,slurmctld,slurmd,slurm-client,libpmix-dev,hwloc-nox
 fabric=rdma-core,ibverbs-providers,ibverbs-utils,libfabric-bin,ucx-utils
+storage=nfs-kernel-server
 for_python=libexpat1,libffi8,libsqlite3-0,libssl3t64
-mmdebstrap --variant=minbase --include="$system,$slurm,$fabric,$for_python" \
+mmdebstrap --variant=minbase --include="$system,$slurm,$fabric,$storage,$for_python" \
     --dpkgopt='path-exclude=/usr/share/doc/*' \
     --dpkgopt='path-exclude=/usr/lib/modules/*/kernel/drivers/gpu/*' \
     --dpkgopt='path-exclude=/usr/lib/modules/*/kernel/drivers/media/*' \
