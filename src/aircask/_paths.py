@@ -1,5 +1,6 @@
 """Where aircask keeps things, and how it writes them."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -32,13 +33,34 @@ def site_dirs(kind: str) -> list[Path]:
     return [root / kind for root in roots]
 
 
+def sync(path: Path) -> None:
+    """Put a file's content, or a folder's names, on disk. A lost node takes the rest with it."""
+    # Some file systems cannot sync a folder, and a folder need not be readable.
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if not (error.errno in (errno.EINVAL, errno.EACCES) and path.is_dir()):
+            raise
+
+
+def move_durably(source: Path, target: Path) -> None:
+    """After a crash, `target` is what it was or all of `source`; after this returns, the latter."""
+    sync(source)
+    source.replace(target)
+    sync(target.parent)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch name that becomes `path` only if the block succeeds."""
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         yield scratch
-        scratch.replace(path)
+        move_durably(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 

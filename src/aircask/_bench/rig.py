@@ -15,7 +15,6 @@ from aircask._facts.slurm import read_allocation
 from aircask._image.reading import open_image
 from aircask._launch import signals
 from aircask._launch.agent import Agent
-from aircask._launch.agents import patience
 from aircask._launch.run import fabric_in_use
 from aircask._launch.session import Session, open_session
 from aircask._launch.step import run_step
@@ -24,6 +23,7 @@ from aircask._plan.proof import PROBE, FabricInUse
 from aircask._plan.reasons import Setting
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Plan
+from aircask._process import patience
 from aircask._record.writer import move_aside
 from aircask._tune.tuning import Tuning
 

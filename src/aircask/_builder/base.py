@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 from aircask._builder.engine import Engine
-from aircask._builder.tools import Progress, ask, install_command, last_line
+from aircask._builder.tools import Progress, install_command
 from aircask._errors import AircaskError, InputError
+from aircask._process import LONG_SECONDS, ask, last_line
 
 SUITE = "trixie"
 REGISTRY_BASE = f"docker.io/library/debian:{SUITE}-slim"
@@ -25,7 +26,7 @@ def _pull(engine: Engine, reference: str, progress: Progress) -> str | None:
     if engine.has(reference):
         return None
     progress.say(f"pulling {reference}")
-    done = ask([engine.name, "pull", reference])
+    done = ask([engine.name, "pull", reference], seconds=LONG_SECONDS)
     return last_line(done) if done.returncode else None
 
 

@@ -3,9 +3,10 @@
 import shutil
 from pathlib import Path
 
-from aircask._builder.tools import Progress, ask, install_command, last_line
+from aircask._builder.tools import Progress, install_command
 from aircask._errors import AircaskError, InputError
 from aircask._paths import cache_dir, replacing, shipped
+from aircask._process import LONG_SECONDS, ask, last_line
 from aircask._toml import read_toml
 
 # The folders that a build reads.
@@ -40,7 +41,7 @@ def _fetch(name: str, repository: Path, progress: Progress) -> None:
     repository.mkdir()
     ask([*_git(repository), "init", "--bare"])
     progress.say(f"fetching {name} {commit[:10]}")
-    done = ask([*_git(repository), "fetch", "--depth=1", url, commit])
+    done = ask([*_git(repository), "fetch", "--depth=1", url, commit], seconds=LONG_SECONDS)
     if done.returncode:
         raise AircaskError(
             f"cannot fetch {url}: {last_line(done)}",

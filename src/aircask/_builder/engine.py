@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from aircask._builder.tools import ask, install_command, last_line
+from aircask._builder.tools import install_command
 from aircask._errors import AircaskError
+from aircask._process import ask, last_line
 
 ENGINES = ("buildah", "podman", "docker")
 PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")

@@ -7,13 +7,13 @@ import signal
 import subprocess
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from aircask._errors import AircaskError, InputError
+from aircask._process import Command, start
 
-Command = Sequence[str | Path]
 TAIL_LINES = 25
 # Starts a line in which a script of the build says that the user asked for something wrong.
 BAD_INPUT = "bad input: "
@@ -22,18 +22,6 @@ BAD_INPUT = "bad input: "
 def install_command(*packages: str) -> str:
     manager = "dnf" if shutil.which("dnf") and not shutil.which("apt-get") else "apt-get"
     return f"{'sudo ' if os.geteuid() else ''}{manager} install {' '.join(packages)}"
-
-
-def ask(command: Command) -> subprocess.CompletedProcess[str]:
-    """Run something quick, whose failure the caller judges."""
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-
-
-def last_line(done: subprocess.CompletedProcess[str]) -> str:
-    lines = done.stderr.strip().splitlines()
-    return lines[-1] if lines else f"exit status {done.returncode}"
 
 
 @dataclass(frozen=True)
@@ -63,7 +51,7 @@ class Progress:
         tail: deque[str] = deque(maxlen=TAIL_LINES)
         with (
             self.log.open("a", buffering=1, encoding="utf-8") as log,
-            subprocess.Popen(
+            start(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

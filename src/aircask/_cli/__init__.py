@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from aircask._cli._output import fail
+from aircask._cli._debug_log import debug_log, with_verbose
+from aircask._cli._output import fail, log, say
 from aircask._errors import AircaskError
 
 
@@ -25,9 +26,27 @@ class Commands(click.Group):
             return None
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
-        return command
+        return with_verbose(command)
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        debug_log.begin()
+        return super().main(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return self._invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except SystemExit as ending:
+            if ending.code:
+                _leave_log(ctx)
+            raise
+        except Exception:
+            log.debug("a fault in aircask", exc_info=True)
+            _leave_log(ctx)
+            raise
+
+    def _invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except AircaskError as error:
@@ -40,6 +59,12 @@ class Commands(click.Group):
             sys.exit(1)
 
 
+def _leave_log(ctx: click.Context) -> None:
+    if debug_log.tells_more and (path := debug_log.save(ctx.invoked_subcommand or "main")):
+        say(f"the debug log is {path}")
+
+
+@with_verbose
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="aircask")
 def main() -> None:

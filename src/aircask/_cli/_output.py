@@ -1,13 +1,15 @@
 """What all commands share: results go to stdout, everything else to stderr."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import click
 
-from aircask._errors import Check
+from aircask._errors import Check, InputError
 
+log = logging.getLogger("aircask")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
@@ -16,10 +18,13 @@ def print_json(result: Mapping[str, object]) -> None:
 
 
 def say(message: str) -> None:
+    log.info("%s", message)
     click.echo(f"aircask: {message}", err=True)
 
 
 def fail(error: Exception) -> None:
+    if not isinstance(error, InputError):
+        log.debug("the error arose here", exc_info=error)
     if isinstance(error, OSError) and error.filename:
         say(f"error: {error.filename}: {error.strerror}")
     else:

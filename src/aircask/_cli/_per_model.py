@@ -5,6 +5,7 @@ import importlib.util
 
 import click
 
+from aircask._cli._debug_log import with_verbose
 from aircask._models import model_names
 
 
@@ -18,7 +19,7 @@ class PerModel(click.Group):
         if (model := cmd_name.casefold()) not in self.list_commands(ctx):
             return None
         command: click.Command = getattr(importlib.import_module(_module(model)), str(self.name))
-        return command
+        return with_verbose(command)
 
 
 def _module(model: str) -> str:

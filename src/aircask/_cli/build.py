@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from aircask._cli._debug_log import debug_log
 from aircask._cli._output import json_option, print_json, say
 
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -96,7 +97,6 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
     help="A clone of spack-packages, likewise.",
 )
 @click.option("--lock-only", is_flag=True, help="Solve afresh and write spack.lock, not an image.")
-@click.option("-v", "--verbose", is_flag=True, help="Show all that the tools print.")
 @json_option
 def command(
     name: str,
@@ -116,7 +116,6 @@ def command(
     spack: Path | None,
     spack_packages: Path | None,
     lock_only: bool,
-    verbose: bool,
     as_json: bool,
 ) -> None:
     """Build the image NAME (mpi, gchp or cmaq) as a SIF file, and print its path.
@@ -147,7 +146,7 @@ def command(
     )
     checkouts = {"spack": spack, "spack-packages": spack_packages}
     cache = read_build_cache(build_cache)
-    means = Means(engine, check_base(base), cache, checkouts, say, verbose)
+    means = Means(engine, check_base(base), cache, checkouts, say, debug_log.verbose)
     path = (output or Path("spack.lock" if lock_only else f"{name}.sif")).absolute()
     result = {"name": name, "stack": stack, "target": request.target, "path": path}
     if lock_only:

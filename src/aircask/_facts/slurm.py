@@ -2,11 +2,11 @@
 
 import re
 import shutil
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from aircask._errors import AircaskError
+from aircask._process import ask
 
 # Batch, extern and interactive steps have ids just under 2**32.
 FIRST_SPECIAL_STEP = 0xFFFFFFF0
@@ -77,14 +77,5 @@ def read_slurm_version() -> str:
 
 
 def _ask(*command: str) -> str:
-    try:
-        return subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=60,
-        ).stdout
-    except subprocess.TimeoutExpired:
-        raise AircaskError(f"`{' '.join(command)}` did not answer within a minute") from None
+    done = ask(command)
+    return done.stdout + done.stderr

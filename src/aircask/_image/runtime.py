@@ -3,12 +3,12 @@
 import os
 import re
 import stat
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from aircask._errors import AircaskError, Check
 from aircask._image.apptainer import find_apptainer
+from aircask._process import ask
 
 # Capabilities 0 to 37. Apptainer as root fails without a user namespace if one is missing.
 ALL_CAPABILITIES = (1 << 38) - 1
@@ -56,9 +56,7 @@ class Runtime:
 
 def read_runtime() -> Runtime:
     program = find_apptainer()
-    printed = subprocess.run(
-        [program, "buildcfg"], stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
+    printed = ask([program, "buildcfg"])
     if printed.returncode:
         raise AircaskError(f"{program} does not run: {' '.join(printed.stderr.split())}")
     built = dict(line.split("=", 1) for line in printed.stdout.splitlines() if "=" in line)

@@ -5,7 +5,6 @@ rank. The copy of the manifest lets a login node read an image without starting 
 """
 
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from aircask._image import sif
 from aircask._image.apptainer import find_apptainer
 from aircask._image.manifest import MANIFEST_PATH
 from aircask._image.runtime import read_runtime
+from aircask._process import LONG_SECONDS, ask
 
 SEAL_NAME = "aircask-seal.json"
 GENERIC_JSON = "6"
@@ -30,9 +30,7 @@ def seal(path: Path) -> None:
         json.dump(content, file)
         file.flush()
         add = ["sif", "add", "--datatype", GENERIC_JSON, "--filename", SEAL_NAME]
-        added = subprocess.run(
-            [find_apptainer(), *add, path, file.name], capture_output=True, text=True
-        )
+        added = ask([find_apptainer(), *add, path, file.name], seconds=LONG_SECONDS)
     if added.returncode:
         raise AircaskError(f"could not add the checksum to {path}: {added.stderr.strip()}")
 
@@ -58,9 +56,7 @@ def verified_manifest(path: Path) -> str:
 def _manifest_from_inside(path: Path) -> str:
     runtime = read_runtime()
     command = [*runtime.exec_command(), "--pwd", "/", str(path), "cat", MANIFEST_PATH]
-    read = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
+    read = ask(command, seconds=LONG_SECONDS if runtime.unpacks else 0)
     if read.returncode == 0:
         return read.stdout
     if MANIFEST_PATH in read.stderr:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from aircask import _process
 from aircask._job.run import Run
 from aircask._models.interface import Ending, Segment
 
@@ -28,7 +29,7 @@ def run_segment(
     workdir = segment.workdir or run.job.rundir
     with ExitStack() as stack:
         log = stack.enter_context(segment.log.open("ab")) if segment.log else None
-        process = subprocess.Popen(
+        process = _process.start(
             segment.command if segment.on_host else run.launch_command(segment.command),
             cwd=workdir,
             env=run.environment(os.environ) | {"PWD": str(workdir), **segment.env},

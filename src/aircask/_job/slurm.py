@@ -1,17 +1,17 @@
 """What a job asks of Slurm: a place in the queue, its state, and another start."""
 
+import math
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from aircask._errors import AircaskError
 from aircask._job.slurm_options import seconds_of
 from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
+from aircask._process import Done, TimedOut, ask
 
-ANSWER_SECONDS = 60
 ENDED = "ENDED"
 STATES_AFTER_THE_END = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
@@ -38,8 +38,8 @@ def queue(script: Path, options: Collection[str], environ: Mapping[str, str]) ->
             if name.startswith(("SLURM_", "SRUN_")) and not SETTINGS_OF_THE_SITE.fullmatch(name)
         }
     clean = {name: value for name, value in environ.items() if name not in overriding}
-    # No time limit: with --wait, sbatch lasts as long as the job.
-    said = _ask(["sbatch", "--parsable", str(script)], clean, timeout=None)
+    waits = "wait" in options or "SBATCH_WAIT" in clean  # then sbatch lasts as long as the job
+    said = _ask(["sbatch", "--parsable", str(script)], clean, math.inf if waits else 0)
     if job_id := re.search(r"^([0-9]+)(;.*)?$", said.stdout, re.MULTILINE):
         return job_id[1]
     raise AircaskError(
@@ -64,7 +64,7 @@ def time_of(job_id: str) -> tuple[int, int] | None:
     return None
 
 
-def _squeue(job_id: str, form: str) -> subprocess.CompletedProcess[str]:
+def _squeue(job_id: str, form: str) -> Done:
     # A user's defaults, such as SQUEUE_PARTITION, would hide a living job.
     unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
     options = ["--noheader", "--all", "--states=all", f"--format={form}", f"--jobs={job_id}"]
@@ -88,22 +88,14 @@ def requeue(job_id: str) -> None:
 def _ask(
     command: list[str],
     environ: Mapping[str, str] | None = None,
-    timeout: float | None = ANSWER_SECONDS,
-) -> subprocess.CompletedProcess[str]:
+    seconds: float = 0,
+) -> Done:
     try:
-        return subprocess.run(
-            command,
-            env=environ,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return subprocess.CompletedProcess(command, 1, "", str(error))
+        return ask(command, env=environ, seconds=seconds)
+    except (OSError, TimedOut) as error:
+        return Done(command, 1, "", str(error))
 
 
-def _complaint(said: subprocess.CompletedProcess[str]) -> str:
+def _complaint(said: Done) -> str:
     lines = (re.sub(r"^\w+: (error: )?", "", line) for line in said.stderr.splitlines())
     return "; ".join(filter(None, lines)) or f"status {said.returncode}"

@@ -3,7 +3,6 @@
 import os
 import select
 import signal
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,22 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from aircask._errors import AircaskError, InputError
+from aircask import _process
+from aircask._errors import AircaskError
 from aircask._launch import wire
 from aircask._launch.ranks import Failure
 from aircask._launch.state import new_state_path
 from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
 
 Answer = TypeVar("Answer")
-
-
-def patience() -> float:
-    """Seconds to wait for a node, or for the check before a run."""
-    text = os.environ.get("AIRCASK_TIMEOUT", "180")
-    with suppress(ValueError):
-        if 0 < float(text) < 1e6:
-            return float(text)
-    raise InputError(f"AIRCASK_TIMEOUT is {text!r}, which is not a number of seconds")
 
 
 class AgentsLost(AircaskError):
@@ -39,7 +30,7 @@ class Agents:
         self.state = new_state_path()
         self.names = [f"node {index + 1} of {nodes}" for index in range(nodes)]
         self._in_slurm = slurm_mpi is not None
-        self._patience = patience()
+        self._patience = _process.patience()
         self._serial = 0
         self.failures: list[tuple[int, Failure]] = []  # each with its node's index, as they came
         self._replies = wire.Replies()
@@ -51,7 +42,7 @@ class Agents:
         (their_input, self._input), (self._output, their_output) = os.pipe(), os.pipe()
         with tempfile.TemporaryFile() as errors:
             self._errors = os.dup(errors.fileno())
-        self._pid = subprocess.Popen(
+        self._pid = _process.start(
             command,
             stdin=their_input,
             stdout=their_output,

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from aircask import _process
 from aircask._errors import AircaskError
 from aircask._image.runtime import Runtime
 from aircask._launch.state import State, write_shell
@@ -83,7 +84,7 @@ class Container:
         self, runtime: Runtime, start: list[str], given: dict[str, str], image: Path, log: Path
     ) -> int:
         with log.open("w") as errors:
-            self._holder = subprocess.Popen(
+            self._holder = _process.start(
                 [*start, "/bin/sh", "-c", HOLDER],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -122,14 +123,8 @@ class Container:
         users = ["--user", "--preserve-credentials"] if own_users else []
         return [program, f"--target={self._pid}", *users, "--mount", "--root", "--wd", "--"]
 
-    def run(self, *command: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            ["/bin/sh", self._state / "enter", *command],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+    def run(self, *command: str) -> _process.Done:
+        return _process.ask(["/bin/sh", self._state / "enter", *command])
 
     def visitors(self) -> list[int]:
         """Every process that entered, and their descendants, however far they detached."""

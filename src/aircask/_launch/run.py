@@ -12,12 +12,12 @@ from aircask._facts.slurm import read_allocation
 from aircask._image.reading import open_image
 from aircask._launch import signals
 from aircask._launch.agent import Agent
-from aircask._launch.agents import patience
 from aircask._launch.session import Session, open_session
 from aircask._launch.step import run_step
 from aircask._plan import proof
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Plan
+from aircask._process import patience
 from aircask._record.writer import Recorder
 from aircask._tune.lookup import find_tuning
 

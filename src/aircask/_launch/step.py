@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO
 
+from aircask import _process
 from aircask._errors import AircaskError
 from aircask._facts.topology import cpu_ranges
 from aircask._launch import signals
@@ -60,7 +61,7 @@ def run_step(
             print(step.hostfile, end="", file=hostfile, flush=True)
             environ["SLURM_HOSTFILE"] = hostfile.name
         stack.enter_context(signals.handling(events.put))
-        launcher = subprocess.Popen(
+        launcher = _process.start(
             step.command,
             env=environ,
             stdin=subprocess.DEVNULL if output else None,

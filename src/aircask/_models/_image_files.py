@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from aircask._errors import AircaskError, InputError
 from aircask._image.reading import Image
 from aircask._image.runtime import read_runtime
+from aircask._process import Done, ask, start
 
 MODEL_FOLDER = "/opt/aircask/model"
 # The status with which Apptainer and SingularityCE report their own failures.
+TOOL_SECONDS = 900  # without FUSE, each start unpacks the whole image
 RUNTIME_FAILURE = 255
 
 
@@ -40,18 +42,16 @@ def run_in_image(
     cwd: Path = Path("/"),
     env: Mapping[str, str] | None = None,
     stdin: str = "",
-) -> subprocess.CompletedProcess[str]:
+) -> Done:
     """Run a tool to its end. It sees only `binds`, paths at their own places, and only `env`.
 
     Its home is an empty folder that is thrown away. Its own failure is for the caller to judge.
     """
-    done = subprocess.run(
+    done = ask(
         _in_image(image, command, binds, cwd, env),
-        input=stdin,
+        stdin=stdin,
         env=_runtimes_environment(),
-        capture_output=True,
-        text=True,
-        errors="replace",
+        seconds=TOOL_SECONDS,
     )
     if done.returncode == RUNTIME_FAILURE:
         raise read_runtime().explain_failure(image.path, done.stderr)
@@ -67,7 +67,7 @@ def start_in_image(
     env: Mapping[str, str],
 ) -> subprocess.Popen[str]:
     """Like `run_in_image`, for a tool to talk to. Its stderr comes with its stdout."""
-    return subprocess.Popen(
+    return start(
         _in_image(image, command, binds, cwd, env),
         env=_runtimes_environment(),
         stdin=subprocess.PIPE,

@@ -12,10 +12,10 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from aircask._builder.engine import ENGINES, Engine
-from aircask._builder.tools import ask, last_line
 from aircask._cli._output import say
 from aircask._errors import AircaskError, InputError
 from aircask._image.manifest import MANIFEST_PATH, Manifest, parse_manifest
+from aircask._process import LONG_SECONDS, ask, last_line
 from aircask._registry import oci
 from aircask._registry.store import file_sha256
 
@@ -42,7 +42,7 @@ def export(image: str, folder: Path) -> Path:
             "`aircask build --json` gives the image's name as oci_image.",
         )
     say(f"exporting {image} from {engine.name}")
-    done = ask(engine.save(image, folder / "image.tar"))
+    done = ask(engine.save(image, folder / "image.tar"), seconds=LONG_SECONDS)
     if done.returncode:
         raise AircaskError(f"{engine.name} could not export {image}: {last_line(done)}")
     return folder / "image.tar"

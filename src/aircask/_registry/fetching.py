@@ -1,8 +1,6 @@
 """From a reference to a SIF file in the cache."""
 
-import os
 import platform
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +8,8 @@ from aircask._cli._output import say
 from aircask._errors import AircaskError, InputError
 from aircask._image.apptainer import find_apptainer
 from aircask._image.seal import seal
-from aircask._paths import write_atomically
+from aircask._paths import move_durably, write_atomically
+from aircask._process import LONG_SECONDS, ask
 from aircask._registry import oci, signing, store
 from aircask._registry.http import printable
 from aircask._registry.repository import Repository
@@ -83,20 +82,14 @@ def fetch(
             elif manifest.sif:
                 repository.download(manifest.sif, made, f"pulling {repository.reference}")
                 admit(made)
-                _settle(made, path)
+                move_durably(made, path)
             else:
                 checksum.unlink(missing_ok=True)
                 _convert(_download_layout(repository, manifest, folder), made)
-                _settle(made, path)
+                move_durably(made, path)
                 write_atomically(checksum, store.file_sha256(path))
     expected = manifest.sif.sha256 if manifest.sif else checksum.read_text()
     return store.Cached(path, expected, manifest.digest)
-
-
-def _settle(made: Path, path: Path) -> None:
-    with made.open("rb") as file:
-        os.fsync(file.fileno())  # or a crash could leave the name without the content
-    made.replace(path)
 
 
 def _download_layout(repository: Repository, manifest: oci.ImageManifest, folder: Path) -> Path:
@@ -119,9 +112,7 @@ def _convert(layout: Path, output: Path) -> None:
     output.unlink(missing_ok=True)
     # By a relative name, since Apptainer takes a colon in the path for the start of a tag.
     command = [str(find_apptainer()), "build", "--disable-cache", str(output), f"oci:{layout.name}"]
-    done = subprocess.run(
-        command, cwd=layout.parent, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
+    done = ask(command, cwd=layout.parent, seconds=LONG_SECONDS)
     if done.returncode:
         raise AircaskError(
             f"Apptainer could not convert the image: {printable(done.stderr.strip()[-300:])}",

@@ -3,18 +3,17 @@
 import base64
 import json
 import os
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from aircask._errors import AircaskError, InputError
+from aircask._process import TimedOut, ask
 from aircask._registry.reference import DOCKER_HUB, Reference, canonical_host
 
 # The user name that marks the secret as an OAuth refresh token, as after `az acr login`.
 TOKEN_USER = "<token>"
-HELPER_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -100,14 +99,12 @@ def _ask_helper(helper: str, host: str, config: Path) -> Login | None:
     program = f"docker-credential-{helper}"
     server = "https://index.docker.io/v1/" if host == DOCKER_HUB else host
     try:
-        done = subprocess.run(
-            [program, "get"], input=server.encode(), capture_output=True, timeout=HELPER_SECONDS
-        )
+        done = ask([program, "get"], stdin=server, prints_secret=True)
     except FileNotFoundError:
         return None  # a configuration from a laptop must not stand in the way of public images
-    except subprocess.TimeoutExpired:
+    except TimedOut:
         raise AircaskError(
-            f"{program}, which {config} names, did not answer in {HELPER_SECONDS} s",
+            f"{program}, which {config} names, did not answer",
             "Unlock its key store, or log in with `apptainer registry login`.",
         ) from None
     if done.returncode:

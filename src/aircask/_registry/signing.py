@@ -8,7 +8,6 @@ import json
 import os
 import secrets
 import shutil
-import subprocess
 import sys
 import tempfile
 from contextlib import suppress
@@ -20,6 +19,7 @@ from aircask._errors import AircaskError, InputError
 from aircask._image import sif
 from aircask._image.apptainer import find_apptainer
 from aircask._image.seal import GENERIC_JSON, SEAL_NAME
+from aircask._process import LONG_SECONDS, ask, last_line
 from aircask._registry import oci, store
 from aircask._registry.http import printable
 from aircask._registry.repository import Repository
@@ -65,11 +65,8 @@ def read_private_key(path: Path) -> PrivateKey:
 def _objection(*command: str | Path, password: str | None = None) -> str | None:
     """The tool's last words, if it fails."""
     environment = os.environ | {"COSIGN_PASSWORD": password or ""}
-    done = subprocess.run(
-        command, input="", env=environment, capture_output=True, text=True, errors="replace"
-    )
-    words = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-    return printable(words[-1].removeprefix("FATAL:")) if done.returncode else None
+    done = ask(command, env=environment, seconds=LONG_SECONDS)
+    return printable(last_line(done).removeprefix("FATAL:")) if done.returncode else None
 
 
 def _sign_with(key: PrivateKey, *command: str | Path, password: str | None = None) -> None:
@@ -87,7 +84,7 @@ def _refusal(image: object, key: Path, why: str) -> AircaskError:
 def _group_seal(path: Path, key: PrivateKey) -> None:
     """Apptainer signs groups of objects, and verifies no file that has an object in none."""
     apptainer = find_apptainer()
-    listed = subprocess.check_output([apptainer, "sif", "list", path], text=True)
+    listed = ask([apptainer, "sif", "list", path]).stdout
     rows = [[cell.strip() for cell in line.split("|")] for line in listed.splitlines()]
     for part, row in zip(sif.read_parts(path), (r for r in rows if r[0].isdigit()), strict=True):
         if part.name == SEAL_NAME and row[1] == "NONE":

@@ -2,11 +2,11 @@
 
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from aircask import _process
 from aircask._errors import AircaskError, Check
 from aircask._image.reading import open_image
 from aircask._job.checks import check_job
@@ -43,7 +43,7 @@ def write_directory(rerun: Rerun) -> None:
 
 def run_here(rerun: Rerun, keep_stdout_clean: bool) -> int:
     output = sys.stderr if keep_stdout_clean else None
-    with subprocess.Popen(["sh", str(rerun.start)], stdout=output) as process:
+    with _process.start(["sh", str(rerun.start)], stdout=output) as process:
 
         def pass_on(number: int) -> None:
             # The terminal sends Ctrl-C to both, and a second one would kill the ranks at once.

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -14,7 +13,7 @@ from aircask._job.run import Run
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.evidence import flaw_of
 from aircask._models.cmaq.forecast import script_of
-from aircask._paths import replacing
+from aircask._paths import write_atomically
 
 FORMAT = 2
 
@@ -114,9 +113,7 @@ class Ledger:
 
     def write(self, job: Job) -> None:
         _path(job).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(_path(job)) as scratch:
-            scratch.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1))
-            flush(scratch)
+        write_atomically(_path(job), json.dumps({"format": FORMAT, **asdict(self)}, indent=1))
 
 
 def folder_of(job: Job) -> Path:
@@ -126,12 +123,3 @@ def folder_of(job: Job) -> Path:
 
 def _path(job: Job) -> Path:
     return folder_of(job) / "days.json"
-
-
-def flush(path: Path) -> None:
-    """A node that is lost takes its unwritten pages with it."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from aircask import _process
 from aircask._errors import OWN_FAILURE, AircaskError, InputError
 from aircask._facts.workplace import working_directory
 from aircask._image.reading import open_image
@@ -28,12 +29,13 @@ from aircask._models.cmaq.launch_checks import (
     check_ranks,
     layout_of,
 )
-from aircask._models.cmaq.ledger import Entry, Ledger, flush, folder_of
+from aircask._models.cmaq.ledger import Entry, Ledger, folder_of
 from aircask._models.cmaq.leftovers import find_leftovers, set_aside
 from aircask._models.cmaq.logical_names import TABLES
 from aircask._models.cmaq.mpirun_line import read_launch
 from aircask._models.cmaq.presence import check_presence
 from aircask._models.cmaq.table import CmaqTable
+from aircask._paths import sync
 
 # Set for a task by whatever started it. A batch script has none of them.
 TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -161,7 +163,7 @@ def _judge(entry: Entry, day: Day, status: int, output: str) -> None:
         return
     entry.outputs = list(filter(os.path.isfile, day.outputs))
     for file in entry.outputs:
-        flush(Path(file))
+        sync(Path(file))
     entry.status, entry.restart_bytes = "completed", sum(file.stat().st_size for file in restart)
 
 
@@ -172,7 +174,7 @@ def _launch(run: Run, day: Day, command: Sequence[str]) -> tuple[int, str]:
     # The job signals every process of the script. This one stays, to see how the launch ended.
     with (
         signals.handling(lambda number: None),
-        subprocess.Popen(
+        _process.start(
             run.launch_command(command, ranks, binds),
             env=day.environment,
             stdin=subprocess.DEVNULL,

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from aircask._models.cmaq.csh.instrument import LEFT, TURN
 from aircask._models.cmaq.day import Day
-from aircask._models.cmaq.ledger import Entry, flush
-from aircask._paths import write_atomically
+from aircask._models.cmaq.ledger import Entry
+from aircask._paths import sync, write_atomically
 
 LAUNCH, FAILED = "launch", "failed"
 KILLED = 128  # and above, as a status
@@ -41,7 +41,7 @@ def begin(folder: Path, entry: Entry | None, lines: list[str] | None = None) -> 
     else:
         (folder / "ways-out").unlink(missing_ok=True)
     write_atomically(folder / "progress", "\n".join([_heading(entry), *(lines or ()), ""]))
-    flush(folder / "progress")
+    sync(folder / "progress")
     return (folder / "progress").stat().st_mtime_ns
 
 
@@ -49,7 +49,7 @@ def keep_ways_out(folder: Path) -> None:
     if ways := _ways_out(_lines(folder / "progress")).values():
         lines = dict.fromkeys([*_lines(folder / "ways-out"), *ways])
         write_atomically(folder / "ways-out", "\n".join([*lines, ""]))
-        flush(folder / "ways-out")
+        sync(folder / "ways-out")
 
 
 def _ways_out(lines: list[str]) -> dict[int, str]:

@@ -18,6 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from aircask import _process
 from aircask._errors import InputError
 from aircask._job.job import Job
 from aircask._job.run import Run
@@ -150,7 +151,7 @@ def _rehearse(run: Run, segment: Segment, ledger: Ledger, is_foreseen: bool) -> 
         (replay / name).write_text(text)
     run.save()  # for the I/O API's tools, with which some scripts work out their dates
     with (folder / "rehearsal.log").open("wb") as log:
-        process = subprocess.Popen(
+        process = _process.start(
             segment.command,
             cwd=segment.workdir,
             env=run.environment(os.environ) | {"PWD": str(segment.workdir), **segment.env},

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +23,7 @@ from aircask._models.cmaq.csh.instrument import FOLDER_VARIABLE
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.mpirun_line import MpirunLine
 from aircask._plan.binds import plan_folder_binds
+from aircask._process import start
 
 # As for the ranks: Fortran keeps its large arrays on the stack.
 WITH_ALL_THE_STACK = 'ulimit -s "$(ulimit -H -s)"; exec "$@"'
@@ -54,7 +54,7 @@ def main(tool: str, argv: Sequence[str]) -> int:
         else:
             command, what = [_on_the_host(tool, argv[0], folder), *argv[1:]], f"the host's {tool}"
         given = {k: v for k, v in os.environ.items() if not ISOLATING_OPTIONS.fullmatch(k)}
-        code = subprocess.run(command, env=given).returncode
+        code = start(command, env=given).wait()
         status = code if code >= 0 else 128 - code
     except (AircaskError, OSError) as error:
         print(f"aircask: error: {error}", file=sys.stderr)

@@ -16,6 +16,7 @@ from aircask._models.gchp.history import History
 from aircask._models.gchp.rc import switch, write_config
 from aircask._models.gchp.restarts import is_readable
 from aircask._models.gchp.rundir import RunDir
+from aircask._paths import move_durably, sync
 
 TIMERS = "allPEs.log"
 
@@ -111,6 +112,9 @@ def put_away(rundir: RunDir, ledger: Ledger) -> tuple[Ledger, list[str]]:
     if not ledger.aim:
         return ledger, []
     reached, notes = how_far(rundir, ledger), []
+    results = (*History(rundir).files(ledger.at, reached), *checkpoints(rundir))
+    for result in filter(Path.is_file, results):
+        sync(result)  # before the ledger counts on it
     replace(ledger, reached=reached).write(rundir)
 
     dated = _dated(rundir)
@@ -122,7 +126,7 @@ def put_away(rundir: RunDir, ledger: Ledger) -> tuple[Ledger, list[str]]:
     for date, path in good.items():
         if path.exists():
             notes += set_aside([rundir.restart(date)], "an earlier run")
-            path.rename(rundir.restart(date))
+            move_durably(path, rundir.restart(date))
     notes += set_aside(checkpoints(rundir), "checkpoints that the run cannot go on from")
     with suppress(FileNotFoundError):
         (rundir.path / TIMERS).rename(timers_of(rundir, ledger.at))
@@ -140,3 +144,4 @@ def point_at(rundir: RunDir, start: datetime) -> None:
     write_config(rundir.cap_restart, packed(start) + "\n")
     rundir.restart_link.unlink(missing_ok=True)
     rundir.restart_link.symlink_to(rundir.restart(start).relative_to(rundir.path))
+    sync(rundir.restart_link.parent)

@@ -12,6 +12,7 @@ from functools import lru_cache
 from getopt import GetoptError, gnu_getopt
 from threading import Timer
 
+from aircask import _process
 from aircask._models.cmaq.csh.syntax import Unreadable, Words
 
 MAX_OUTPUT = 1 << 20
@@ -96,7 +97,7 @@ def _run(
         stdin.write(os.fsencode(given))
         stdin.seek(0)
         try:
-            process = subprocess.Popen(
+            process = _process.start(
                 argv,
                 cwd=cwd,
                 env=dict(settings),
