@@ -27,6 +27,10 @@ class InputError(AircaskError):
     exit_code = 2
 
 
+class UnknownFileError(InputError):
+    """The file is of no kind that can be read."""
+
+
 @dataclass(frozen=True)
 class Check:
     """One finding, for commands that report every problem at once."""

@@ -22,6 +22,10 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES, errors: str = "strict") ->
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes")
+    return decoded(raw, path, errors)
+
+
+def decoded(raw: bytes, path: Path, errors: str = "strict") -> str:
     is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors)

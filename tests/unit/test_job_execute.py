@@ -6,10 +6,11 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 
+from aircask._image.reading import Image
 from aircask._job import execute as execution
 from aircask._job import slurm
 from aircask._job.lock import Lock, Locked
@@ -18,16 +19,10 @@ from aircask._job.run import Run
 from aircask._job.segment import run_segment
 from aircask._models.command import Command
 from aircask._models.interface import Segment
+from tests.stand_in_images import manifest
 
 RESUME = {"checkpoint": "saved", "result": "result"}
 COUNT_TO_THREE = 'echo >> saved; sleep 0.02; [ "$(wc -l < saved)" -lt 3 ] || echo whole > result'
-
-
-class StandInImage:
-    manifest = SimpleNamespace(document={}, mpi_version="", libfabric_version="")
-
-    def identity(self):
-        return {}
 
 
 @pytest.fixture
@@ -49,7 +44,9 @@ def start(tmp_path, monkeypatch, requeued):
         return segment and replace(segment, on_host=True)
 
     monkeypatch.setattr(Command, "prepare_segment", on_host)
-    monkeypatch.setattr(execution, "open_image", lambda name: StandInImage())
+    monkeypatch.setattr(
+        execution, "open_image", lambda name: Image(Path(name), "0" * 64, manifest())
+    )
     monkeypatch.setenv("SLURM_JOB_ID", "7")
 
     def start(script, restarts=0):

@@ -20,10 +20,11 @@ from aircask._record.differences import differences
 from aircask._record.files import Files
 from aircask._record.reader import read_record
 from aircask._record.schema import schema
-from aircask._report.record import read_record as read_for_a_report
 from tests.unit.records import SAMPLE, SCHEMA, names, recorded, valid, write_files
 
 SECRET = "tr0ub4dor"
+RULE = {"from_bytes": 0, "number": 1, "fanout": 0, "segment_bytes": 0}
+TUNING = {"format": 1, "kind": "tuning", "source": "t", "shape": {}, "rules": {"bcast": [RULE]}}
 
 
 def sha256(content):
@@ -148,11 +149,11 @@ def test_a_requeued_job_makes_the_checksums_that_it_had_no_time_for(folder, read
     first = Files(folder, Censor({}), print)
     first.stop.set()
     first.add_inputs([folder / "input"])
-    assert first.content["inputs"][0]["sha256"] is None
-    assert "cut off" in first.content["left_out"][0]
+    assert first.content.inputs[0].sha256 is None
+    assert "cut off" in first.content.left_out[0]
     second = Files(folder, Censor({}), print, first.content)
     second.add_changes(watch.Changes())
-    assert (second.content["inputs"][0]["sha256"], second.content["left_out"]) == (sha256(b"x"), [])
+    assert (second.content.inputs[0].sha256, second.content.left_out) == (sha256(b"x"), [])
 
 
 def test_a_file_that_was_just_written_is_not_remembered(folder, reads, monkeypatch):
@@ -297,7 +298,6 @@ def test_the_sample_of_format_1_opens(tmp_path, encoding):
     assert (record.status, record.ranks, record.fabric.proved) == ("completed", 2, True)
     assert [file.path for file in record.files.inputs] == ["options.txt"]
     assert differences(record, read_record(SAMPLE)) == []
-    assert read_for_a_report(SAMPLE).nodes == 2
 
 
 @pytest.mark.parametrize(
@@ -309,7 +309,10 @@ def test_the_sample_of_format_1_opens(tmp_path, encoding):
         ({"image": {}}, "image.path is missing"),
         ({"workdir": "a/../b"}, "workdir is"),
         ({"study": json.loads('{"a":' * 99 + "1" + "}" * 99)}, "nested"),
-        (b'{"format": 1, "notes": [' + b"0," * 2_000_000 + b"0]}", "more than the limit"),
+        (
+            b'{"format": 1, "status": 0, "notes": [' + b"0," * 2_000_000 + b"0]}",
+            "more than the limit",
+        ),
         (b"[]", "not the record"),
         (b"", "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
@@ -332,7 +335,7 @@ def test_a_bad_record_is_refused_by_its_fault(tmp_path, content, words):
 def test_differences_say_how_far_they_reach(tmp_path):
     keys = valid(SAMPLE)
     keys["files"]["inputs"][0]["sha256"] = "0" * 64
-    keys |= {"ranks": 4, "launcher": "mpirun", "tuning": {"rules": {"bcast": [1]}}}
+    keys |= {"ranks": 4, "launcher": "mpirun", "tuning": TUNING}
     keys["environment"] |= {"FI_EFA_X": "1", "OMPI_MCA_coll_tuned_x": "1"}
     Path(tmp_path, "other").write_text(json.dumps(keys))
     found = differences(read_record(SAMPLE), read_record(tmp_path / "other"))

@@ -33,7 +33,8 @@ def write(name, text):
 
 
 def record(name, **keys):
-    write(name, json.dumps({"format": 1, "status": "completed", "wall_seconds": 5000} | keys))
+    usual = {"format": 1, "status": "completed", "image": {"path": "a.sif"}, "command": []}
+    write(name, json.dumps(usual | {"wall_seconds": 5000} | keys))
 
 
 def run(*arguments, status=0):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from aircask._cli import main
 from aircask._job.reading import read_job
-from aircask._record.reader import Record
+from aircask._record.reader import parse_record
 from aircask._rerun import image, start
 from aircask._rerun.move import Move
 from aircask._toml import toml_text
@@ -227,7 +227,7 @@ def test_a_bare_run_of_several_nodes_becomes_a_job(published):
 def moving(directory="/new", **files):
     keys = {"format": 1, "status": "completed", "image": {"path": ""}, "command": []}
     keys |= {"workdir": "/fsx/my run", "files": {"inputs": [{"path": "/data/met/a_1.nc"}], **files}}
-    return Move(Record.model_validate(keys), Path(directory))
+    return Move(parse_record(keys), Path(directory))
 
 
 @pytest.mark.parametrize(

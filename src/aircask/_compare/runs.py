@@ -3,7 +3,9 @@
 import os
 import re
 import stat
+import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,12 +14,11 @@ from aircask._compare.dataset import is_netcdf
 from aircask._compare.files import Options, compare_files, matches, only_in
 from aircask._compare.result import Comparison, FileResult, worst
 from aircask._errors import InputError
-from aircask._record import DEFAULT_NAME
 from aircask._record.checksums import checksums
 from aircask._report.words import counted
 
 if TYPE_CHECKING:
-    from aircask._record.reader import Record
+    from aircask._record.types import Record
 
 # These hold timings, so two runs never write them alike.
 LOG = re.compile(r"CTM_LOG_|buff_CMAQ|slurm-|aircask-|nohup|.*\.(log|stdout|err|sbatch|ipm\.xml)$")
@@ -69,18 +70,21 @@ def _kind(path: Path) -> str:
         return "netCDF file"
     if stat.S_ISREG(mode):
         with path.open("rb") as file:
-            if file.read(256).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
-                return "record"
+            start = file.read(4096)
+        with suppress(zlib.error):  # it is not gzipped
+            start = zlib.decompressobj(wbits=31).decompress(start, 4096)
+        if start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+            return "record"
     fix = "Unpack it first." if path.suffix in (".gz", ".zip", ".tar") else ""
     raise InputError(f"{path} is not a netCDF file, a run's record or a folder", fix)
 
 
 def _side(path: Path) -> Side:
     folder = path if path.is_dir() else None
-    if folder and not (folder / DEFAULT_NAME).is_file():
-        return Side(_files_under(folder), None, folder)
-    from aircask._record.reader import read_record
+    from aircask._record.reader import read_record, record_in
 
+    if folder and not record_in(folder):
+        return Side(_files_under(folder), None, folder)
     record = read_record(path)
     files = {
         file.name_in_run: Output(tuple(record.places_of(file)), file.sha256, not file.sha256)

@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from aircask._errors import AircaskError
 from aircask._image import sif
@@ -30,7 +31,7 @@ class Image:
             return None
         return parse_reference(self.reference).pinned(self.manifest_digest)
 
-    def identity(self) -> dict[str, object]:
+    def identity(self) -> dict[str, Any]:
         """The keys that name an image in every JSON result."""
         return {
             "path": str(self.path),

@@ -23,6 +23,7 @@ from aircask._job.time_limit import MORE_TIME, can_never_fit, is_likely_to_fit
 from aircask._launch import signals
 from aircask._models import find_model
 from aircask._models.interface import Ending, Segment
+from aircask._record.types import Status
 
 # Nodes can be lost several times running through no fault of the job.
 MAX_FRUITLESS_STARTS = 5
@@ -32,7 +33,7 @@ TERMINATED = 128 + signal.SIGTERM
 
 @dataclass(frozen=True)
 class Outcome:
-    status: str
+    status: Status
     detail: str
     exit_code: int = 1
     requeue: bool = False
@@ -78,7 +79,7 @@ class Attempt:
             outcome = Outcome("failed", str(error))
         except OSError as error:
             outcome = Outcome("failed", f"{error.filename or 'error'}: {error.strerror}")
-        was_done = record.earlier.get("status") == outcome.status == "completed"
+        was_done = record.earlier and record.earlier.status == outcome.status == "completed"
         if record.segments or not was_done:  # or the record of the real work keeps its name
             try:
                 record.finish(outcome.status, outcome.detail, outcome.exit_code)
@@ -159,7 +160,7 @@ class Attempt:
         elif cause := self._cause_from_outside(ending):
             outcome = self._cut_off(cause)
         else:
-            errors = [launch["error"] for launch in ending.launches if launch.get("error")]
+            errors = [launch.error for launch in ending.launches if launch.error]
             is_the_cause = errors and not ending.stuck  # or it says only that we ended it
             first_error = errors[0] if is_the_cause else model.read_logs(run, segment)
             detail = "\n".join(filter(None, (verdict.detail, first_error)))

@@ -1,6 +1,5 @@
 """Start one segment's command, and see it to its end."""
 
-import json
 import os
 import signal
 import subprocess
@@ -8,11 +7,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from aircask import _process
+from aircask._errors import InputError
 from aircask._job.run import Run
 from aircask._models.interface import Ending, Segment
+from aircask._record.reader import read_record
+from aircask._record.types import Record
 
 TICK_SECONDS = 0.1
 ASK_SECONDS = 1
@@ -47,12 +48,12 @@ def run_segment(
     return Ending(code, hung, must_stop(), tuple(read_launches(run)), stuck)
 
 
-def read_launches(run: Run, newest: int = 0) -> list[dict[str, Any]]:
+def read_launches(run: Run, newest: int = 0) -> list[Record]:
     """All of them, or only the `newest` few."""
     launches = []
     for path in sorted(run.launches.glob("[0-9]*.json"))[-newest:]:
-        with suppress(OSError, ValueError):  # a running launch renames its record as it ends
-            launches.append(json.loads(path.read_text(encoding="utf-8")))
+        with suppress(InputError):  # a running launch renames its record as it ends
+            launches.append(read_record(path))
     return launches
 
 

@@ -64,7 +64,7 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
             say(note)
         record.add_plan(plan, allocation)
         tuning, profile = find_tuning(request.tuning, plan, say), None
-        record.content["tuning"] = tuning and tuning.document()
+        record.content.tuning = tuning.as_used() if tuning else None
         if request.profile:
             from aircask._bench.profile import Profile
 
@@ -79,7 +79,7 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
         if outcome.first_failure:
             say(outcome.first_failure)
         if profile:
-            record.content["logs"] = profile.as_logs(request.record, say)
+            record.content.logs = profile.as_logs(request.record, say)
         record.add_reported_cpus(outcome.cpus)
         record.finish(outcome.status, interrupted=outcome.interrupted_by is not None)
         return outcome.status

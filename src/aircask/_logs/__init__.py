@@ -3,10 +3,10 @@
 from itertools import chain
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, UnknownFileError
 from aircask._logs import bench, cmaq, gchp, hpcc, ipm, osu
 from aircask._logs.log import Log, combine
-from aircask._logs.stream import UnknownFileError, text_blocks
+from aircask._logs.stream import text_blocks
 
 __all__ = ["Log", "UnknownFileError", "combine", "read_log"]
 

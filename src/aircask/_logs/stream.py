@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from io import BufferedIOBase
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, UnknownFileError
 
 BLOCK_BYTES = 1 << 17
 # Bounded, so that no digits in a log can overflow a sum.
@@ -28,10 +28,6 @@ _NOT_LOGS = {
     (0, b"\x7fELF"): "a program, not a log",
     (0, b"\x89HDF"): "a netCDF or HDF5 file, not a log",
 }
-
-
-class UnknownFileError(InputError):
-    """The file is of no kind that can be read."""
 
 
 def text_blocks(path: Path) -> Iterator[str]:

@@ -23,6 +23,7 @@ from aircask._inputs.needs import Needs
 from aircask._job.job import Job
 from aircask._job.run import Run
 from aircask._job.values import Table
+from aircask._record.types import Record
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Ending:
     exit_code: int
     hung: bool = False  # its work was done and it did not exit, so it was ended
     interrupted: bool = False  # by the time limit, a cancellation or a pre-emption
-    launches: tuple[Mapping[str, Any], ...] = ()  # `aircask run`'s record of each, in order
+    launches: tuple[Record, ...] = ()  # `aircask run`'s record of each, in order
     stuck: str = ""  # what `why_stuck` said, if it was ended for that
 
 

@@ -16,18 +16,29 @@ LEAST_SHARE = 0.5
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What a device's counter showed of one transfer."""
+
+    node: str
+    device: str | None
+    counter: str | None
+    bytes_sent: int
+    counter_rose_by: int
+
+
+@dataclass(frozen=True)
 class FabricInUse:
-    """The `fabric` part of a run's record."""
+    """The network as the ranks saw it. `proved` is null for shm."""
 
     name: str
-    provider: str | None
-    netstack: str
-    libfabric_version: str | None
-    proved: bool | None
+    provider: str | None = None
+    netstack: str | None = None
+    libfabric_version: str | None = None
+    proved: bool | None = None
     pml: str | None = None
     ucx_version: str | None = None
     devices: tuple[str, ...] = ()
-    evidence: tuple[dict[str, Any], ...] = ()
+    evidence: tuple[Evidence, ...] = ()
     doubt: str | None = None
 
 
@@ -104,15 +115,7 @@ def _with_counters(in_use: FabricInUse, proof: Plan, transfers: list[Any]) -> Fa
             doubt = doubt or f"{network.device} on {node.name} has no counter that can be read"
             continue
         rise, sent = transfer["after"] - transfer["before"], transfer["bytes"]
-        evidence.append(
-            {
-                "node": node.name,
-                "device": network.device,
-                "counter": network.counter,
-                "bytes_sent": sent,
-                "counter_rose_by": rise,
-            }
-        )
+        evidence.append(Evidence(node.name, network.device, network.counter, sent, rise))
         if rise * network.bytes_per_count >= sent * LEAST_SHARE:
             continue
         missed = f"{node.name} sent {sent:,} bytes, and {network.counter} rose by only {rise:,}"

@@ -1,5 +1,7 @@
 """What a run leaves behind."""
 
-FORMAT = 1
+from typing import Final
+
+FORMAT: Final = 1
 DEFAULT_NAME = "aircask-run.json"
 MAX_BYTES = 64 << 20

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from aircask._record import variables
-from aircask._record.reader import OUTSIDE, File, Record
+from aircask._record.types import OUTSIDE, File, Record, as_document
 
 Effect = Literal["none", "roundoff", "any"]
 ABSENT = "(none)"
@@ -31,11 +31,9 @@ def _fabric(key: str) -> Callable[[Record], object]:
 
 def _tuning(of_sums: bool) -> Callable[[Record], str]:
     def rules(record: Record) -> str:
-        tuning = (record.model_extra or {}).get("tuning")
-        every = tuning.get("rules") if isinstance(tuning, dict) else None
-        pairs = every.items() if isinstance(every, dict) else ()
+        pairs = record.tuning.rules.items() if record.tuning else ()
         chosen = {name: rule for name, rule in pairs if ("reduce" in name) == of_sums}
-        return json.dumps(chosen, sort_keys=True) if chosen else ABSENT
+        return json.dumps(as_document(chosen), sort_keys=True) if chosen else ABSENT
 
     return rules
 
@@ -70,7 +68,7 @@ def differences(a: Record, b: Record) -> list[Difference]:
         before, after = fact(a), fact(b)
         if before and after and before != after:
             found.append(Difference(name, str(before), str(after), effect))
-    if "files" in a.model_fields_set & b.model_fields_set:
+    if a.lists_files and b.lists_files:
         found += _files(a, b)
     return found + variable_differences(_variables(a), _variables(b))
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
-from typing import Any
 
 from aircask._record.checksums import checksums
 from aircask._record.credentials import Censor, is_secret_file
+from aircask._record.types import File, RecordedFiles
 from aircask._record.watch import Changes, plain
 
 KINDS = ("configuration", "inputs", "outputs")
@@ -21,8 +21,6 @@ GUESSABLE_BYTES = 4096
 
 CUT_OFF = "the checksums of some files, since the run was cut off"
 
-Entry = dict[str, Any]
-
 
 class Files:
     """A file is entered as it is when it is first added. Outputs alone are entered afresh."""
@@ -32,57 +30,59 @@ class Files:
         workdir: Path,
         censor: Censor,
         say: Callable[[str], None],
-        earlier: dict[str, Any] | None = None,
+        earlier: RecordedFiles | None = None,
     ) -> None:
         self._workdir, self._real_workdir = workdir, workdir.resolve()
         self._censor, self._say = censor, say
-        self.content: dict[str, Any] = {key: [] for key in (*KINDS, "folders", "left_out")}
-        self.content |= earlier or {}
-        self.content["left_out"] = [one for one in self.content["left_out"] if one != CUT_OFF]
-        self.content["real_workdir"] = censor.traces(str(self._real_workdir))
+        self.content = earlier or RecordedFiles()
+        self.content.left_out = [one for one in self.content.left_out if one != CUT_OFF]
+        self.content.real_workdir = censor.traces(str(self._real_workdir))
         self.stop = Event()  # once set, large files get only checksums that are remembered
 
     def add_configuration(self, paths: Iterable[Path]) -> None:
-        entries = self.content["configuration"]
-        room = MAX_ALL_TEXT_BYTES - sum(len(entry.get("text") or "") for entry in entries)
+        entries = self.content.configuration
+        room = MAX_ALL_TEXT_BYTES - sum(len(entry.text or "") for entry in entries)
         without_text = {}
         for path, entry in self._new(paths, KINDS).items():
             entries.append(entry)
-            if entry["size"] <= min(room, MAX_TEXT_BYTES) and self._add_text(path, entry):
-                room -= entry["size"]
+            size = entry.size or 0
+            if size <= min(room, MAX_TEXT_BYTES) and self._add_text(path, entry):
+                room -= size
             else:
-                self.leave_out(f"the text of {entry['path']}, which is large, binary or private")
+                self.leave_out(f"the text of {entry.path}, which is large, binary or private")
                 without_text[path] = entry
         self._add_checksums(without_text)
-        for entry in (entry for entry in entries if "text" in entry):
-            entry["text"] = self._censor.traces(entry["text"])  # a later file may have named one
+        for entry in entries:
+            if entry.text is None:
+                continue
+            entry.text = self._censor.traces(entry.text)  # a later file may have named one
             # Of the text as it stands here, or it would give away what was withheld.
-            raw = entry["text"].encode(entry.get("encoding", "utf-8"))
-            entry |= {"size": len(raw), "sha256": hashlib.sha256(raw).hexdigest()}
+            raw = entry.text.encode(entry.encoding)
+            entry.size, entry.sha256 = len(raw), hashlib.sha256(raw).hexdigest()
 
     def add_inputs(self, paths: Iterable[Path]) -> None:
         entries = self._new(paths, KINDS)
         self._add_checksums(entries)
-        self.content["inputs"] += entries.values()
+        self.content.inputs += entries.values()
 
     def set_outputs(self, paths: Iterable[Path]) -> None:
-        self.content["outputs"] = []
+        self.content.outputs = []
         entries = self._new(paths, ["outputs"])
         self._add_checksums(entries)
-        self.content["outputs"] += entries.values()
-        written = {entry["path"] for entry in entries.values()}
-        for entry in self.content["inputs"]:
-            if entry["path"] in written:
-                entry["overwritten"] = True
+        self.content.outputs += entries.values()
+        written = {entry.path for entry in entries.values()}
+        for entry in self.content.inputs:
+            if entry.path in written:
+                entry.overwritten = True
 
     def add_changes(self, changes: Changes) -> None:
         self.set_outputs(changes.outputs)
         self.add_inputs(changes.inputs)
         self._add_checksums(  # of what an earlier start of this job had no time for
             {
-                self._workdir / entry["path"]: entry
-                for entry in (*self.content["configuration"], *self.content["inputs"])
-                if entry["size"] and not (entry["sha256"] or entry.get("overwritten"))
+                self._workdir / entry.path: entry
+                for entry in (*self.content.configuration, *self.content.inputs)
+                if entry.size and not (entry.sha256 or entry.overwritten)
             }
         )
         self.add_folders(changes.folders)
@@ -90,12 +90,12 @@ class Files:
             self.leave_out(sentence)
 
     def add_folders(self, folders: Iterable[Path]) -> None:
-        names = {*self.content["folders"], *map(self.name, folders)} - {".", "/"}
-        self.content["folders"] = sorted(filter(str.isprintable, names))
+        names = {*self.content.folders, *map(self.name, folders)} - {".", "/"}
+        self.content.folders = sorted(filter(str.isprintable, names))
 
     def leave_out(self, sentence: str) -> None:
-        if (sentence := self._censor.text(sentence)) not in self.content["left_out"]:
-            self.content["left_out"].append(sentence)
+        if (sentence := self._censor.text(sentence)) not in self.content.left_out:
+            self.content.left_out.append(sentence)
 
     def name(self, path: Path) -> str:
         for top in (self._workdir, self._real_workdir):
@@ -103,9 +103,9 @@ class Files:
                 return self._censor.traces(str(path.relative_to(top)))
         return self._censor.traces(str(path))
 
-    def _new(self, paths: Iterable[Path], among: Iterable[str]) -> dict[Path, Entry]:
-        known = {entry["path"] for kind in among for entry in self.content[kind]}
-        entries: dict[Path, Entry] = {}
+    def _new(self, paths: Iterable[Path], among: Iterable[str]) -> dict[Path, File]:
+        known = {entry.path for kind in among for entry in getattr(self.content, kind)}
+        entries: dict[Path, File] = {}
         for path in map(plain, paths):
             name = self.name(path)
             if name in known or not os.path.isfile(path):  # noqa: PTH113  (it may be closed to us)
@@ -121,17 +121,15 @@ class Files:
                 entries[path] = self._entry(path, name)
         return entries
 
-    def _entry(self, path: Path, name: str) -> Entry:
+    def _entry(self, path: Path, name: str) -> File:
         status = path.stat()
-        entry: Entry = {"path": name, "size": status.st_size, "sha256": None}
+        entry = File(name, status.st_size, executable=bool(status.st_mode & 0o100))
         real = self.name(path.resolve())
         if real != name and real.isprintable():
-            entry["real"] = real
-        if status.st_mode & 0o100:
-            entry["executable"] = True
+            entry.real = real
         return entry
 
-    def _add_text(self, path: Path, entry: Entry) -> bool:
+    def _add_text(self, path: Path, entry: File) -> bool:
         try:
             raw = path.read_bytes()
         except OSError:
@@ -141,21 +139,21 @@ class Files:
         try:
             text = raw.decode()
         except UnicodeDecodeError:
-            text, entry["encoding"] = raw.decode("latin-1"), "latin-1"
-        entry["text"] = self._censor.text(text)
+            text, entry.encoding = raw.decode("latin-1"), "latin-1"
+        entry.text = self._censor.text(text)
         return True
 
-    def _add_checksums(self, entries: dict[Path, Entry]) -> None:
+    def _add_checksums(self, entries: dict[Path, File]) -> None:
         wanted = []
         for path, entry in entries.items():
-            if entry["size"] <= GUESSABLE_BYTES and self._is_private(path):
-                self.leave_out(f"the checksum of {entry['path']}, which may hold a credential")
-                entry["size"] = None
+            if (entry.size or 0) <= GUESSABLE_BYTES and self._is_private(path):
+                self.leave_out(f"the checksum of {entry.path}, which may hold a credential")
+                entry.size = None
             else:
                 wanted.append(path)
         found = checksums(wanted, self._say, self.stop)
         for path, checksum in found.items():
-            entries[path]["sha256"] = checksum
+            entries[path].sha256 = checksum
         if len(found) < len(wanted):
             unreadable = "the checksums of some files, which changed or did not open"
             self.leave_out(CUT_OFF if self.stop.is_set() else unreadable)

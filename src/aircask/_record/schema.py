@@ -1,11 +1,11 @@
-"""Prints the published schema, record.schema.json, from the reader's types."""
+"""Prints the published schema, record.schema.json, from the record's types."""
 
 import json
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from aircask._record.reader import Record
+from aircask._record.reader import RECORD
 
 
 class WithoutTitles(GenerateJsonSchema):
@@ -14,7 +14,7 @@ class WithoutTitles(GenerateJsonSchema):
 
 
 def schema() -> dict[str, Any]:
-    body = Record.model_json_schema(schema_generator=WithoutTitles)
+    body = RECORD.json_schema(schema_generator=WithoutTitles)
     return {"$schema": WithoutTitles.schema_dialect, **body, "title": "aircask run record"}
 
 

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from aircask._errors import InputError
 from aircask._facts.slurm import Allocation, read_slurm_version
@@ -25,6 +24,7 @@ from aircask._plan.run import Plan
 from aircask._record import DEFAULT_NAME, FORMAT, variables
 from aircask._record.credentials import Censor
 from aircask._record.files import Files
+from aircask._record.types import ImageUsed, Placement, Quoted, Record, Slurm, as_document
 from aircask._record.watch import Watch
 
 OF_THE_BUILD = ("stack", "architecture", "glibc", "lock_sha256", "publishable", "model", "added")
@@ -41,22 +41,9 @@ class Recorder:
         self._request = request
         self._censor = Censor(os.environ)
         self._watched: tuple[Watch, Files] | None = None
-        self.content: dict[str, Any] = {
-            "format": FORMAT,
-            "status": "incomplete",
-            "exit_code": None,
-            "error": None,
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-            "wall_seconds": None,
-            "image": {"path": request.image},
-            "command": list(request.command),
-            "ranks": request.ranks,
-            "nodes": None,
-            "threads": request.threads,
-            "fabric": None,
-            "options": _options(request),
-            **surroundings(),
-        }
+        self.content = new_record(request.image, request.command)
+        self.content.ranks, self.content.threads = request.ranks, request.threads
+        self.content.options = _options(request)
         if self._path.is_dir():
             raise InputError(f"the record {self._path} is a folder", "Name a file.")
         self._running = dated_name(self._path, time.time())
@@ -72,7 +59,7 @@ class Recorder:
             self._writable = False
 
     def add_image(self, image: Image) -> None:
-        self.content["image"] = describe_image(image)
+        self.content.image = describe_image(image)
 
     def add_files(self) -> None:
         """Before the program can change them. A job lists its files once, for all its launches."""
@@ -85,56 +72,43 @@ class Recorder:
         redirected = [stdin] if os.path.isfile(stdin) else []  # noqa: PTH113
         watch = Watch(workdir, self._request.command, [*self._request.inputs, *redirected])
         files = Files(workdir, self._censor, self._say)
-        self.content |= {"workdir": str(workdir), "files": files.content}
+        self.content.workdir, self.content.files = str(workdir), files.content
         if redirected:
-            files.content["stdin"] = files.name(stdin)
+            files.content.stdin = files.name(stdin)
         files.add_configuration(watch.configuration)
         files.add_inputs(watch.inputs)
         self._watched = watch, files
         self._began += time.monotonic() - began  # a first run must not seem slower than a second
 
     def add_plan(self, plan: Plan, allocation: Allocation | None) -> None:
-        slurm = allocation and {"job_id": allocation.job_id, "version": read_slurm_version()}
-        self.content["environment"] |= plan.chosen_components
-        self.content |= {
-            "ranks": plan.ranks,
-            "nodes": len(plan.nodes),
-            "threads": plan.threads,
-            "fabric": asdict(as_planned(plan)),
-            "workdir": str(plan.workdir),
-            "launcher": plan.route.launcher,
-            "slurm": slurm,
-            "notes": list(plan.notes),
-            "placement": [
-                {
-                    "node": node.name,
-                    "cpu_model": node.cpu_model,
-                    "planned_cpus": [cpu_ranges(rank.place.cpus) for rank in node.ranks],
-                    "reported_cpus": None,
-                }
-                for node in plan.nodes
-            ],
-        }
+        record = self.content
+        record.environment |= plan.chosen_components
+        record.ranks, record.nodes, record.threads = plan.ranks, len(plan.nodes), plan.threads
+        record.fabric, record.launcher = as_planned(plan), plan.route.launcher
+        record.workdir, record.notes = str(plan.workdir), list(plan.notes)
+        record.slurm = Slurm(allocation.job_id, read_slurm_version()) if allocation else None
+        record.placement = [
+            Placement(node.name, node.cpu_model, [cpu_ranges(r.place.cpus) for r in node.ranks])
+            for node in plan.nodes
+        ]
 
     def add_start(self, fabric: FabricInUse) -> None:
-        self.content["fabric"] = asdict(fabric)
+        self.content.fabric = fabric
         with suppress(OSError):
             self._write()
 
     def add_reported_cpus(self, reported: Sequence[Mapping[int, str]]) -> None:
-        for node, cpus in zip(self.content["placement"], reported, strict=False):
-            node["reported_cpus"] = [cpus.get(rank) for rank in range(len(node["planned_cpus"]))]
+        for node, cpus in zip(self.content.placement, reported, strict=False):
+            node.reported_cpus = [cpus.get(rank) for rank in range(len(node.planned_cpus))]
 
     def finish(self, exit_code: int, error: str | None = None, interrupted: bool = False) -> None:
         if self._finished or not self._writable:
             return
         self._finished = True
-        self.content |= {
-            "status": "incomplete" if interrupted else "failed" if exit_code else "completed",
-            "exit_code": exit_code,
-            "error": error,
-            "wall_seconds": round(time.monotonic() - self._began, 3),
-        }
+        record = self.content
+        record.status = "incomplete" if interrupted else "failed" if exit_code else "completed"
+        record.exit_code, record.error = exit_code, error
+        record.wall_seconds = round(time.monotonic() - self._began, 3)
         # A signal ends only the reading of large files: the program's status stands.
         with signals.handling(lambda number: self._hurry()):
             if interrupted:
@@ -156,16 +130,25 @@ class Recorder:
         write_atomically(self._running, record_text(self.content, self._censor))
 
 
-def record_text(content: Mapping[str, Any], censor: Censor) -> str:
-    return json.dumps(censor.record(content), indent=2) + "\n"
+def record_text(record: Record, censor: Censor) -> str:
+    return json.dumps(censor.record(as_document(record)), indent=2) + "\n"
 
 
-def surroundings() -> dict[str, Any]:
-    return {
-        "aircask": own_version(),
-        "environment": variables.affecting(os.environ),
-        "rerun_of": variables.rerun_of(os.environ),
-    }
+def new_record(image: str, command: Sequence[str]) -> Record:
+    return Record(
+        FORMAT,
+        "incomplete",
+        ImageUsed(image),
+        list(command),
+        aircask=own_version(),
+        started=now(),
+        environment=variables.affecting(os.environ),
+        rerun_of=variables.rerun_of(os.environ),
+    )
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def own_version() -> str | None:
@@ -176,14 +159,14 @@ def own_version() -> str | None:
     return None
 
 
-def describe_image(image: Image) -> dict[str, Any]:
+def describe_image(image: Image) -> ImageUsed:
     manifest = image.manifest
     build = {key: manifest.document[key] for key in OF_THE_BUILD if key in manifest.document}
     build |= {"mpi": manifest.mpi_version, "libfabric": manifest.libfabric_version}
-    return image.identity() | {"build": manifest.document.get("build", {}) | build}
+    return ImageUsed(**image.identity(), build=manifest.document.get("build", {}) | build)
 
 
-def _options(request: RunRequest) -> dict[str, Any]:
+def _options(request: RunRequest) -> Quoted:
     """What was asked for, by the names of a job file's keys."""
     asked = asdict(request) | asdict(request.fabric)
     others = ("image", "command", "ranks", "threads", "record")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from aircask._errors import InputError
 from aircask._logs import Log, UnknownFileError, read_log
-from aircask._report.record import Record, read_record
+from aircask._record.reader import read_record
+from aircask._record.types import Record
 
 # A run folder also holds gigabytes of data, and scripts that quote the lines they print.
 _MAY_BE_LOG = re.compile(r"[^.]+$|osu|.*\.(log|out|stdout|err|txt|xml|json|o\d+)\b", re.IGNORECASE)

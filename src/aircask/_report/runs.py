@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from aircask._errors import InputError
 from aircask._logs import Log, UnknownFileError, combine, read_log
 from aircask._logs.log import combine_profiles
-from aircask._report.record import Record
+from aircask._record.types import Record
 from aircask._report.run import Run
 from aircask._report.words import counted
 
@@ -66,7 +67,7 @@ def _listed_logs(
     path: Path, record: Record, read: Mapping[Path, Log]
 ) -> tuple[dict[Path, Log], list[str]]:
     logs, problems = {}, []
-    for name in record.logs or ():
+    for name in record.logs:
         log_path = path.parent / name.replace("\0", "")
         zipped = Path(f"{log_path}.gz")
         if not os.path.exists(log_path) and os.path.exists(zipped):  # noqa: PTH110
@@ -89,7 +90,7 @@ def _written_during(record: Record, logs: Mapping[Path, Log]) -> list[Path]:
     """`aircask run` cannot know where its output is sent, so its logs are found by their time."""
     if record.started is None or record.wall_seconds is None:
         return []
-    start = record.started.timestamp()
+    start = datetime.fromisoformat(record.started).timestamp()
     found = [
         path
         for path, log in logs.items()
@@ -144,10 +145,10 @@ def _recorded_run(
         threads=record.threads or 1,
         instance=record.instance,
         fabric=record.fabric.name if record.fabric else None,
-        image=record.image.sif_sha256 if record.image else None,
-        command=tuple(record.command or ()),
-        study=record.study.name if record.study else None,
-        series=record.study.series if record.study else None,
+        image=record.image.sif_sha256,
+        command=tuple(record.command),
+        study=str(record.study.get("name", "")) or None,
+        series=str(record.study.get("series", "")) or None,
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aircask._errors import AircaskError, Check
 from aircask._image.reading import Image, open_image
-from aircask._record.reader import ImageUsed, Record
+from aircask._record.types import ImageUsed, Record
 from aircask._registry.reference import is_reference, parse_reference
 
 

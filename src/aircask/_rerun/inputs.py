@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aircask._errors import Check
 from aircask._record.checksums import checksums
-from aircask._record.reader import File, Record
+from aircask._record.types import File, Record
 from aircask._record.watch import is_on_the_host
 from aircask._report.words import counted
 

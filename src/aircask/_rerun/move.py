@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from aircask._errors import InputError
-from aircask._record.reader import OUTSIDE, File, Record
+from aircask._record.types import OUTSIDE, File, Record
 
 # Not inside a name, after a variable or in a URL.
 START_OF_A_PATH = re.compile(r"(?<![\w./~})+@%*?-])(?:\.\./|/(?!/))")

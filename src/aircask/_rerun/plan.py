@@ -19,10 +19,11 @@ from aircask._job.job import Job
 from aircask._job.run import AIRCASK, launch_options
 from aircask._job.script import export_line
 from aircask._models._new_folder import refuse_used
+from aircask._plan.proof import FabricInUse
 from aircask._record import variables
 from aircask._record.credentials import WITHHELD
 from aircask._record.differences import Difference, differences
-from aircask._record.reader import FabricUsed, Placement, Record
+from aircask._record.types import Placement, Record, as_document
 from aircask._record.watch import is_on_the_host
 from aircask._record.writer import own_version
 from aircask._rerun.image import choose_image
@@ -118,7 +119,7 @@ def _with_its_files(job: Job, record: Record, tree: Tree) -> Job:
         if place.name == next(iter(job.command), None):  # it was found on the host's PATH
             env["PATH"] = ":".join(filter(None, (str(place.parent), env.get("PATH"))))
     tuning = "off"
-    if rules := (record.model_extra or {}).get("tuning"):
+    if rules := as_document(record.tuning):
         tuning = str(job.rundir / TUNING_FILE)
         tree.add_text(Path(tuning), Text(json.dumps(rules, indent=1).encode()))
     binds = tuple(dict.fromkeys([*job.binds, *binds_for(tree.links.values())]))
@@ -163,17 +164,15 @@ def _expected(record: Record, job: Job, ranks: int | None, on_this_machine: bool
         fabric = "shm"
     elif fabric == "auto" and job.instance:
         fabric = find_instance(job.instance).fabric
-    return record.model_copy(
-        update={
-            "aircask": own_version(),
-            "ranks": ranks,
-            "nodes": job.nodes,
-            "instance": job.instance,
-            "placement": [Placement(node="", cpu_model=cpu)],
-            "fabric": None if fabric == "auto" else FabricUsed(name=fabric),
-            "environment": variables.affecting(os.environ) | _as_recorded(record, job),
-            "job": None,
-        }
+    return record.changed(
+        aircask=own_version(),
+        ranks=ranks,
+        nodes=job.nodes,
+        instance=job.instance,
+        placement=[Placement(node="", cpu_model=cpu)],
+        fabric=None if fabric == "auto" else FabricInUse(fabric),
+        environment=variables.affecting(os.environ) | _as_recorded(record, job),
+        job=None,
     )
 
 

@@ -17,7 +17,7 @@ from aircask._plan.binds import bindable_top
 from aircask._plan.placement import capacity
 from aircask._record import variables
 from aircask._record.credentials import WITHHELD
-from aircask._record.reader import Record
+from aircask._record.types import Record
 from aircask._rerun.move import Move
 
 # Any other could write elsewhere, send mail, or tie the job to nodes and jobs that are not here.

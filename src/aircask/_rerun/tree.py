@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from aircask._errors import InputError
-from aircask._record.reader import Record
+from aircask._record.types import Record
 from aircask._rerun.inputs import Found
 from aircask._rerun.move import Move
 

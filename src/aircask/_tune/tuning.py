@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from aircask._errors import InputError
 from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents
 from aircask._plan.run import Plan
+from aircask._record.types import TuningRule, TuningUsed
 from aircask._toml import read_text
 from aircask._tune import open_mpi
 from aircask._tune.open_mpi import COLLECTIVES, Algorithm, Rule, Rules
@@ -35,17 +36,18 @@ class Tuning(NamedTuple):
     def changes_sums(self) -> bool:
         return any(rule.algorithm.number for rule in self.rules.get("allreduce", ()))
 
-    def document(self) -> dict[str, Any]:
+    def as_used(self) -> TuningUsed:
         rules = {
             operation: [
-                {"from_bytes": rule.from_bytes, **rule.algorithm._asdict()}
-                | {"name": open_mpi.describe(operation, rule.algorithm)}
-                for rule in own
+                TuningRule(start, *algorithm, open_mpi.describe(operation, algorithm))
+                for start, algorithm in own
             ]
             for operation, own in self.rules.items()
         }
-        header = {"format": FORMAT, "kind": KIND, "source": str(self.source)}
-        return header | {"shape": self.shape, "rules": rules}
+        return TuningUsed(FORMAT, KIND, str(self.source), dict(self.shape), rules)
+
+    def document(self) -> dict[str, Any]:
+        return asdict(self.as_used())
 
     def applied_to(self, plan: Plan, folder: Path, agents: Agents | None = None) -> Plan:
         """The agents put Open MPI's files in `folder`: thousands of ranks will read them."""
