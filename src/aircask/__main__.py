@@ -1,3 +1,3 @@
 from aircask._cli import main
 
-main()
+main(prog_name="aircask")

@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,11 @@ from aircask._errors import AircaskError, InputError
 
 Command = Sequence[str | Path]
 Done = subprocess.CompletedProcess[str]
+
+# Our own Python, as command.sh starts it. Neither a module's PYTHONPATH or PYTHONHOME (-E) nor a
+# file in the working directory (-P) may stand in for its own modules.
+PYTHON = (sys.executable, "-E", "-P", "-m")
+AIRCASK = (*PYTHON, "aircask")
 
 # For work that reads, writes or fetches a whole image.
 LONG_SECONDS = 3600

@@ -25,6 +25,13 @@ def run_aircask(*arguments, cwd=None, env=None, input=None, timeout=300):
     )
 
 
+def pythons_module(folder):
+    """The variables of another Python's module, with files in `folder` that no import survives."""
+    for name in ("click", "yaml", "json", "sitecustomize"):
+        (folder / f"{name}.py").write_text(f"raise SystemExit('the wrong {name}')\n")
+    return {"PYTHONHOME": str(folder), "PYTHONPATH": str(folder)}
+
+
 @pytest.fixture(scope="session")
 def aircask():
     """Runs the command on this machine, and returns the finished process."""

@@ -54,8 +54,9 @@ def script_log(job):
 def test_a_users_script_runs_unchanged_on_two_nodes(lab, start):
     case, job = start(inputs=lab.workdir())
     write_header(case.inputs / "GRIDMASK_STATES.nc")  # which no check knows that the model reads
+    case.edit("module load openmpi", "module load openmpi\nsetenv PYTHONHOME /from/the/script")
     before = case.script.read_bytes()
-    assert job.submit().wait() == "COMPLETED", job.log
+    assert job.submit(env={"PYTHONPATH": "/from/the/shell"}).wait() == "COMPLETED", job.log
     assert case.script.read_bytes() == before
     assert case.state(20190101) == unbroken_state(2)
 
@@ -63,6 +64,7 @@ def test_a_users_script_runs_unchanged_on_two_nodes(lab, start):
     assert [log.split()[2] for log in logs] == ["node1", "node1", "node2", "node2"]
     for variable in ("NPCOL_NPROW=2 2", "ACONC_BLEV_ELEV= 1 1", "GIVEN_TO_MPIRUN=yes"):
         assert f"\n{variable}\n" in logs[-1]
+    assert {"PYTHONHOME=/from/the/script", "PYTHONPATH=/from/the/shell"} <= {*logs[-1].split()}
     assert re.search(r"\ngc_matrix_nml=/.*\n", logs[-1])
     assert re.search(r"\nCTM_CONC_1=/.*\.nc -v\n", logs[-1])
     assert not re.search(r"\nLD_LIBRARY_PATH=.*openmpi/lib", logs[-1])

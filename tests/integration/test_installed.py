@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.conftest import CHECKOUT
+from tests.integration.conftest import CHECKOUT, pythons_module
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -36,8 +36,7 @@ def test_an_installed_copy_builds_the_demo_image_and_runs_a_job(source, tmp_path
         [aircask, "run", "mpi.sif", "-n", "2", "--oversubscribe", "--", "aircask-smoke"],
         [aircask, "pin", "--instance", "hpc6a.48xlarge", "--ranks-per-node", "48"],
     ):
-        ran = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | homes, capture_output=True, text=True
-        )
+        env = os.environ | (homes if command is install else pythons_module(tmp_path))
+        ran = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr
     assert (tmp_path / "smoke.nc").stat().st_size

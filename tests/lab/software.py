@@ -47,9 +47,9 @@ def install(root, runtime=None):
         python.symlink_to(interpreter)
         library = interpreter.parents[1]
 
-    command = root / "bin" / "aircask"
-    command.write_text(f"#!{python}\nfrom aircask._cli import main\nraise SystemExit(main())\n")
-    command.chmod(0o755)
+    (venv / "bin" / PYTHON).symlink_to("python")
+    shutil.copy(CHECKOUT / "src/aircask/command.sh", venv / "bin/aircask")
+    (root / "bin" / "aircask").symlink_to(venv / "bin/aircask")
     runtime = runtime.resolve()
     (root / "bin" / name).symlink_to(runtime)
 

@@ -1,7 +1,6 @@
 """A job inside its allocation, and how it starts ranks: always through `aircask run`."""
 
 import json
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +9,10 @@ from pathlib import Path
 from aircask._errors import AircaskError
 from aircask._job.job import Job
 from aircask._paths import write_atomically
+from aircask._process import AIRCASK
 from aircask._record.variables import STATE_VARIABLE
 
 STATE_FOLDER = ".aircask"
-# -P: a file in the run directory must not stand in for one of Python's modules.
-AIRCASK = (sys.executable, "-P", "-m", "aircask")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from aircask._job.time_limit import warning_seconds
 from aircask._models import find_model
 from aircask._paths import shipped
 
-# The ranks' alone. On the host they would change what aircask and srun load.
+# The ranks' alone. On the host they would change what the host's programs load.
 ONLY_IN_CONTAINER = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH")
 # The job must find the image and the templates that were checked, even under --export=NONE.
 OWN_VARIABLES = ("AIRCASK_CACHE", "AIRCASK_CONFIG")

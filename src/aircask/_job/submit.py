@@ -1,26 +1,19 @@
 """Write a job's batch script, and queue it."""
 
 import os
-import sysconfig
 from pathlib import Path
 
 from aircask._image.reading import Image
 from aircask._job import slurm
 from aircask._job.job import Job
-from aircask._job.run import AIRCASK
 from aircask._job.script import sbatch_options, write_script
 from aircask._paths import write_atomically
+from aircask._process import AIRCASK
 from aircask._record.writer import dated_name
 
 
-def own_command() -> list[str]:
-    """How a batch script starts this aircask."""
-    program = Path(sysconfig.get_path("scripts")) / "aircask"
-    return [str(program)] if program.is_file() else list(AIRCASK)
-
-
 def script_for(job: Job) -> str:
-    return write_script(job, own_command(), os.environ)
+    return write_script(job, AIRCASK, os.environ)
 
 
 def submit(job: Job, image: Image, name: str) -> tuple[str, Path, Path | None]:

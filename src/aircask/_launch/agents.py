@@ -34,8 +34,7 @@ class Agents:
         self._serial = 0
         self.failures: list[tuple[int, Failure]] = []  # each with its node's index, as they came
         self._replies = wire.Replies()
-        # -P keeps a module in the user's run directory from being imported in place of ours.
-        command = [sys.executable, "-P", "-m", "aircask._launch.agent", str(self.state)]
+        command = [*_process.PYTHON, "aircask._launch.agent", str(self.state)]
         if slurm_mpi:
             options = [*one_task_per_node(nodes), "--input=all", "--job-name=aircask-agent"]
             command = [*srun(slurm_mpi, *options), *command, "--slurm"]

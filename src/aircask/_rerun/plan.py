@@ -16,10 +16,11 @@ from aircask._facts.slurm import read_allocation
 from aircask._instances import find_instance
 from aircask._job.binds import binds_for
 from aircask._job.job import Job
-from aircask._job.run import AIRCASK, launch_options
+from aircask._job.run import launch_options
 from aircask._job.script import export_line
 from aircask._models._new_folder import refuse_used
 from aircask._plan.proof import FabricInUse
+from aircask._process import AIRCASK
 from aircask._record import variables
 from aircask._record.credentials import WITHHELD
 from aircask._record.differences import Difference, differences

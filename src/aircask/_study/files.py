@@ -14,9 +14,9 @@ from aircask._job.script import (
     export_line,
     sbatch_options,
 )
-from aircask._job.submit import own_command
 from aircask._models.command import Resume
 from aircask._paths import shipped
+from aircask._process import AIRCASK
 from aircask._study.plan import Request, StudyJob
 from aircask._toml import toml_text
 
@@ -62,7 +62,7 @@ def _bench_script(one: StudyJob) -> str:
             *(export_line(*variable) for variable in own.items()),
             *job.setup,
             *(export_line(*variable) for variable in job.env.items()),
-            shlex.join(["exec", *own_command(), "bench", job.image, *options]),
+            shlex.join(["exec", *AIRCASK, "bench", job.image, *options]),
         ],
     )
 

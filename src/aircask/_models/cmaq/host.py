@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 from aircask._errors import AircaskError
@@ -18,10 +17,11 @@ from aircask._models.cmaq.forecast import script_of
 from aircask._models.cmaq.ledger import folder_of
 from aircask._models.cmaq.table import CmaqTable
 from aircask._models.interface import Segment
+from aircask._process import PYTHON
 
 COPY = "copy.csh"
-# `module load` points these at the host's own MPI and Python, which aircask and srun must not load.
-AS_THE_JOB_HAD_THEM = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH")
+# `module load` points these at the host's own MPI, which aircask and srun must not load.
+AS_THE_JOB_HAD_THEM = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 COPY_WITH_LIBRARIES = (
     'program=$(command -v "$1") && cp -L "$program" $(ldd "$program" | grep -o "/[^ ]*") "$2"'
 )
@@ -84,7 +84,7 @@ def _shim(environ: dict[str, str], module: str, *words: str) -> str:
     for name in AS_THE_JOB_HAD_THEM:
         had = environ.get(name)
         lines.append(f"unset {name}" if had is None else f"export {name}={shlex.quote(had)}")
-    python = shlex.join([sys.executable, "-P", "-m", f"{__package__}.{module}", *words])
+    python = shlex.join([*PYTHON, f"{__package__}.{module}", *words])
     return "\n".join([*lines, f'exec {python} "$@"'])
 
 
