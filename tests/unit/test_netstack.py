@@ -333,3 +333,32 @@ def test_a_damaged_library_is_read_or_passed_over(tmp_path_factory, data):
     file.write_bytes(whole[: data.draw(st.none() | places)])
     found = read_elf(file)
     assert found is None or all(isinstance(name, str) for name in found.needs)
+
+
+@pytest.mark.parametrize(
+    ("versions", "chosen", "words"),
+    [
+        (["1.18.0", "1.22.0"], 0, None),
+        (["1.9.0", "1.20.1"], 1, "it is UCX 1.9, and the image's MPI needs 1.18"),
+        (["1.17.9", "2.18.0"], None, "it is UCX 2.18"),
+    ],
+)
+def test_a_ucx_is_taken_only_if_it_is_as_new_as_the_images(tmp_path, versions, chosen, words):
+    folders = [f"apps/ucx-{number}/lib" for number in range(len(versions))]
+
+    def equip(node):
+        node.mellanox().rdma_core()
+        for folder, version in zip(folders, versions, strict=True):
+            source = tmp_path / f"{version}.c"
+            source.write_text(f'char *ucp_get_version_string(void) {{ return "{version}"; }}')
+            node.ucx(folder).library(folder, "libucp.so.0", options=("-fPIC", str(source)))
+
+    nodes, image = two_nodes(tmp_path, equip), replace(manifest(), ucx_version="1.18.1+ds-2+b1")
+    environ = {"LD_LIBRARY_PATH": ":".join(f"/{folder}" for folder in folders)}
+    made = plan(nodes, image, environ)
+    assert made.name == "infiniband"
+    assert made.stack_id == (None if chosen is None else f"/{folders[chosen]}/libucp.so.0")
+    assert words in made.notes[0] if words else not made.notes
+    if chosen is None:
+        with pytest.raises(AircaskError, match=words):
+            plan(nodes, image, environ, netstack="host")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from aircask._fabrics import Fabric
 from aircask._fabrics.description import matches
 from aircask._facts.elf import Elf, read_elf
 from aircask._facts.network_sysfs import children, natural_order, text
+from aircask._process import ask
 
 GLIBC = (
     *("libc.so.*", "libm.so.*", "libmvec.so.*", "libpthread.so.*", "libdl.so.*", "librt.so.*"),
@@ -18,10 +20,19 @@ GLIBC = (
 )
 MPI_AND_PMIX = ("libmpi.so*", "libmpi_*", "libopen-pal*", "libopen-rte*", "libpmi*", "libprrte*")
 LIBIBVERBS = "libibverbs.so.1"
+LIBUCP = "libucp.so.0"
 RDMA_CORE = (
     *("libibverbs.so.*", "librdmacm.so.*", "libefa.so.*", "libmlx4.so.*", "libmlx5.so.*"),
     *("libmana.so.*", "libhns.so.*", "libionic.so.*", "lib*-rdmav*.so"),
 )
+# UCX has no symbol versions, and one file name for every release. It is asked in a process of its
+# own, because loading it installs signal handlers and memory hooks.
+_PRINT_UCX_VERSION = """
+import ctypes, sys
+version = ctypes.CDLL(sys.argv[1]).ucp_get_version_string
+version.restype = ctypes.c_char_p
+print("Version:", version().decode())
+"""
 
 
 @dataclass(frozen=True)
@@ -145,8 +156,6 @@ class _Host:
             providers, verbs_dirs = self._verbs_providers(verbs)
             rest = {"librdmacm.so.1": verbs.with_name("librdmacm.so.1")}
             self._close(libraries, providers | rest, [verbs.parent])
-        package = text(folder / "pkgconfig/libfabric.pc")
-        version = re.search(r"^Version: *(\S+)", package, re.MULTILINE)
         return HostStack(
             id=f"/{folder.relative_to(self.root) / fabric.libraries[0]}",
             libraries=libraries,
@@ -154,8 +163,18 @@ class _Host:
             dead_plugins=dead_plugins,
             verbs_providers=tuple(name for name in providers if name in libraries),
             verbs_dirs=tuple(verbs_dirs),
-            version=version[1] if version else None,
+            version=self._version(folder, libraries),
         )
+
+    def _version(self, folder: Path, libraries: Mapping[str, HostLibrary]) -> str | None:
+        if LIBUCP in libraries:
+            path = {"LD_LIBRARY_PATH": ":".join(map(str, [folder, *self.library_path]))}
+            python = [sys.executable, "-I", "-S", "-c", _PRINT_UCX_VERSION]
+            said = ask([*python, folder / LIBUCP], env=path).stdout
+        else:
+            said = text(folder / "pkgconfig/libfabric.pc")
+        version = re.search(r"^Version: *(\S+)", said, re.MULTILINE)
+        return version[1] if version else None
 
     def _close(
         self, found: dict[str, HostLibrary], start: Mapping[str, Path], nearby: list[Path]

@@ -35,10 +35,16 @@ class Manifest:
     libfabric_providers: tuple[str, ...]
     libraries: dict[str, Library]
     document: dict[str, Any]
+    ucx_version: str = ""
 
 
 def _versions_by_soname(table: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:
     return {soname: tuple(versions) for soname, versions in table.items()}
+
+
+def _ucx_version(packages: list[dict[str, str]]) -> str:
+    """Spack's packages come first. Debian's are known by their source package."""
+    return next((p["version"] for p in packages if p.get("source", p["name"]) == "ucx"), "")
 
 
 def parse_manifest(text: str, image: str) -> Manifest:
@@ -68,6 +74,7 @@ def parse_manifest(text: str, image: str) -> Manifest:
                 for soname, entry in document["libraries"].items()
             },
             document=document,
+            ucx_version=_ucx_version(document.get("packages", [])),
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(

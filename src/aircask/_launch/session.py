@@ -95,12 +95,12 @@ def _settle(session: Session, request: RunRequest, facts: Facts) -> Plan:
         stack = plan.fabric.stack_id
         if stack is None or not (complaint := _loader_complaint(agents, plan)):
             break
-        session.rejected[stack] = complaint
+        session.rejected[stack] = f"the image's loader refused it ({complaint})"
 
     program = agents.ask_all(Agent.find_program, plan.command[0])[0]
     plan = replace(plan, command=(program, *plan.command[1:]))
     if not all(shared) and plan.route.launcher == "srun":
-        note = "each rank starts its own container (setuid Apptainer, or no nsenter on the node)"
+        note = "each rank starts its own container (a setuid runtime, or no nsenter on the node)"
         plan = replace(plan, notes=(*plan.notes, note))
     return plan
 

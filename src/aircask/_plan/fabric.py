@@ -71,7 +71,7 @@ def plan_fabric(
     environ: Mapping[str, str],
     rejected: Mapping[str, str] = MappingProxyType({}),
 ) -> FabricPlan:
-    """`rejected` holds the image loader's message for each host stack that it has refused."""
+    """`rejected` holds the host stacks that have been tried and have failed, and why."""
     name = _choose_fabric(request, fabrics, nodes)
     fabric = fabrics[name]
     if request.asks_for_host_library and fabric.with_host_library:

@@ -8,7 +8,14 @@ from pathlib import PurePosixPath
 from aircask._errors import AircaskError, InputError
 from aircask._fabrics import Fabric, FabricRequest
 from aircask._fabrics.description import matches
-from aircask._facts.host_libraries import GLIBC, LIBIBVERBS, MPI_AND_PMIX, RDMA_CORE, HostStack
+from aircask._facts.host_libraries import (
+    GLIBC,
+    LIBIBVERBS,
+    LIBUCP,
+    MPI_AND_PMIX,
+    RDMA_CORE,
+    HostStack,
+)
 from aircask._facts.network import NodeNetwork
 from aircask._image.manifest import Manifest
 from aircask._plan.fabric_agreement import name_nodes, require_agreement
@@ -161,7 +168,7 @@ def _first_fit(
     for stack in stacks:
         try:
             if stack.id in rejected:
-                raise _UnfitError(f"the image's loader refused it ({rejected[stack.id].strip()})")
+                raise _UnfitError(rejected[stack.id])
             return _Injection(stack, _fit(stack, fabric, image, users)), refusals
         except _UnfitError as unfit:
             refusals.append(f"{stack.id}: {unfit}")
@@ -181,6 +188,8 @@ def _fit(
         for plugin, lacking in stack.dead_plugins.items():
             raise _UnfitError(f"its plug-in {plugin} needs {lacking}, which the host lacks")
         raise _UnfitError(f"it was built without {fabric.name}: it does not use {fabric.links_to}")
+    if LIBUCP in fabric.libraries and stack.version and image.ucx_version:
+        _check_ucx(_release(stack.version)[:2], _release(image.ucx_version)[:2])
     try:
         return _Closure(stack, fabric, image, users, host_verbs=True).settle()
     except _UnfitError as unfit:
@@ -190,6 +199,13 @@ def _fit(
             return _Closure(stack, fabric, image, users, host_verbs=False).settle()
         except _UnfitError:
             raise unfit from None
+
+
+def _check_ucx(host: tuple[int, ...], built_with: tuple[int, ...]) -> None:
+    """UCX's own rule, in ucp_init: the same major version, and no older a minor one."""
+    if host[:1] != built_with[:1] or host < built_with:
+        found, needed = (".".join(map(str, release)) for release in (host, built_with))
+        raise _UnfitError(f"it is UCX {found}, and the image's MPI needs {needed} or a later 1.x")
 
 
 def _on_loader_path(image: Manifest, soname: str) -> bool:

@@ -87,7 +87,7 @@ class Plan:
 
 
 def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> Plan:
-    """`rejected` holds the host stacks that the image's loader has refused, and why."""
+    """`rejected` holds the host stacks that have been tried and have failed, and why."""
     nodes, manifest = facts.nodes, facts.image.manifest
     notes = _warnings([check_cpu(node, manifest) for node in nodes]) + _mixed_cpus(nodes)
     route = plan_route(request.launcher, facts.allocation, nodes, facts.environ)
