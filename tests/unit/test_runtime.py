@@ -14,45 +14,72 @@ from aircask._errors import InputError
 from aircask._facts.network import Interface
 from aircask._image import sif
 from aircask._image.manifest import parse_manifest
-from aircask._image.runtime import Runtime, check_user_namespaces, is_setuid
+from aircask._image.runtime import Installation, Runtime, check_user_namespaces
 
-USER = Runtime(Path("/x"), Path("/"), "apptainer", "1.4", False, False, False, fuse=True)
+USER = Runtime(
+    *(Path("/x"), Path("/"), "apptainer", "1.4"),
+    **dict.fromkeys(("setuid", "root", "privileged", "kernel_mounts"), False),
+    fuse_opens=True,
+    fuse_server=Path("/bin/squashfuse_ll"),
+)
+SETUID = {"setuid": True, "privileged": True}
 
 
 @pytest.mark.parametrize(
     ("changes", "options"),
     [
-        ({}, []),
-        ({"fuse": False}, ["--unsquash"]),
-        ({"fuse": False, "setuid": True}, []),
-        ({"fuse": False, "name": "singularity-ce"}, []),
-        ({"root": True}, ["--userns"]),
-        ({"root": True, "all_capabilities": True, "fuse": False}, []),
+        ({}, [[]]),
+        ({"fuse_opens": False}, [["--unsquash"]]),
+        ({"fuse_opens": False, "name": "singularity-ce"}, [[]]),
+        (SETUID, [["--userns"], []]),
+        (SETUID | {"fuse_opens": False}, [[], ["--userns", "--unsquash"]]),
+        (SETUID | {"kernel_mounts": True, "fuse_opens": False}, [[]]),
+        ({"root": True}, [["--userns"]]),
+        ({"root": True, "privileged": True, "kernel_mounts": True, "fuse_opens": False}, [[]]),
     ],
 )
-def test_the_options_that_each_installation_needs(changes, options):
-    assert replace(USER, **changes).exec_command()[3:] == options
+def test_the_options_that_each_installation_is_tried_with(changes, options):
+    assert [way.exec_command()[3:] for way in replace(USER, **changes).ways()] == options
 
 
-@pytest.mark.parametrize(
-    ("package", "family"), [("apptainer",) * 2, ("singularity-ce", "singularity")]
-)
+def installation(folder, package, version="1.4", mode=0o4755, conf="", ecl="activated = false"):
+    family = package.removesuffix("-ce")
+    starter = folder / family / "bin" / "starter-suid"
+    starter.parent.mkdir(parents=True)
+    starter.touch()
+    starter.chmod(mode)
+    remarks = "# allow setuid = no\n#limit container paths = /scratch, /tmp\n"
+    (folder / family / f"{family}.conf").write_text(f"{remarks}{conf}\n")
+    (folder / family / "ecl.toml").write_text(f"{ecl}\n")
+    folders = dict.fromkeys(("LIBEXECDIR", "SYSCONFDIR"), str(folder))
+    return Installation({"PACKAGE_NAME": package, "PACKAGE_VERSION": version, **folders})
+
+
+@pytest.mark.parametrize("package", ["apptainer", "singularity-ce"])
 @pytest.mark.parametrize(
     ("mode", "allowed", "expected"),
     [(0o4755, "yes", True), (0o4755, "no", False), (0o755, "yes", False)],
 )
-def test_setuid_needs_the_starter_and_the_permission(
-    tmp_path, package, family, mode, allowed, expected
-):
-    starter = tmp_path / family / "bin" / "starter-suid"
-    starter.parent.mkdir(parents=True)
-    starter.touch()
-    starter.chmod(mode)
-    (tmp_path / family / f"{family}.conf").write_text(
-        f"# allow setuid = no\nallow setuid = {allowed}\n"
-    )
-    built = {"PACKAGE_NAME": package, "LIBEXECDIR": str(tmp_path), "SYSCONFDIR": str(tmp_path)}
-    assert is_setuid(built) is expected
+def test_setuid_needs_the_starter_and_the_permission(tmp_path, package, mode, allowed, expected):
+    made = installation(tmp_path, package, mode=mode, conf=f"allow setuid = {allowed}")
+    assert made.is_setuid() is expected
+
+
+@pytest.mark.parametrize(
+    ("package", "version", "files", "expected"),
+    [
+        ("apptainer", "1.2.5", {}, True),
+        ("apptainer", "1.3.0-1.el9", {}, False),
+        ("apptainer", "1.5.3", {"conf": "allow setuid-mount squashfs = yes"}, True),
+        ("apptainer", "1.5.3", {"conf": "limit container owners = root"}, True),
+        ("apptainer", "1.5.3", {"ecl": "activated = true"}, True),
+        ("apptainer", "1.2.5", {"conf": "allow setuid-mount squashfs = no"}, False),
+        ("singularity-ce", "4.5.1", {}, True),
+        ("singularity-ce", "4.5.1", {"conf": "allow kernel squashfs = no"}, False),
+    ],
+)
+def test_who_mounts_the_image_under_setuid(tmp_path, package, version, files, expected):
+    assert installation(tmp_path, package, version, **files).lets_the_kernel_mount() is expected
 
 
 def set_sysctl(root, name, value):

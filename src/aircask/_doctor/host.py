@@ -8,12 +8,22 @@ from pathlib import Path
 
 from aircask._errors import AircaskError, Check
 from aircask._facts.slurm import read_mpi_plugins, read_slurm_version
-from aircask._image.runtime import check_user_namespaces, read_runtime
+from aircask._image.runtime import Runtime, check_user_namespaces, read_runtime
 
 MIB = 1 << 20
 # Open MPI maps 16 MiB per rank, and the models keep shared arrays there too.
 SHARED_MEMORY_PER_CPU = 64 * MIB
 OLDEST_SLURM = (22, 5)
+
+
+def _check_fuse(runtime: Runtime) -> Check:
+    if not runtime.unpacks:
+        return Check("fuse", "ok", f"{runtime.fuse_server} mounts images")
+    fault, remedy = "/dev/fuse does not open", "load the fuse module and give /dev/fuse mode 0666"
+    if runtime.fuse_server is None:
+        fault, remedy = "there is no squashfuse", "install squashfuse"
+    detail = f"{fault}, so every run first unpacks the image on each node"
+    return Check("fuse", "warn", detail, f"Ask your administrator to {remedy}.")
 
 
 def check_containers() -> Iterator[Check]:
@@ -25,20 +35,16 @@ def check_containers() -> Iterator[Check]:
         return
     mode = ", setuid" * runtime.setuid
     yield Check("apptainer", "ok", f"{runtime.name} {runtime.version}{mode}, {runtime.program}")
-    if runtime.privileged:
+    if runtime.kernel_mounts:
         yield Check("user namespaces", "ok", "not needed: containers start with privilege")
         yield Check("fuse", "ok", "not needed: the kernel mounts images")
         return
-    yield check_user_namespaces()
-    if runtime.fuse:
-        yield Check("fuse", "ok", "/dev/fuse opens")
-    else:
-        yield Check(
-            "fuse",
-            "warn",
-            "/dev/fuse does not open, so every run first unpacks the image on each node",
-            "Ask your administrator to load the fuse module and give /dev/fuse mode 0666.",
-        )
+    namespaces = check_user_namespaces()
+    if runtime.privileged and namespaces.status == "fail":
+        detail = f"{namespaces.detail}, so each rank starts its own container, which takes longer"
+        namespaces = Check(namespaces.name, "warn", detail, namespaces.fix)
+    yield namespaces
+    yield _check_fuse(runtime)
     if not shutil.which("nsenter"):
         yield Check(
             "nsenter",

@@ -2,8 +2,9 @@
 
 import os
 import re
+import shutil
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aircask._errors import AircaskError, Check
@@ -22,24 +23,37 @@ class Runtime:
     version: str
     setuid: bool
     root: bool
-    all_capabilities: bool
-    fuse: bool
-
-    @property
-    def privileged(self) -> bool:
-        """The kernel mounts the image, and there is no user namespace."""
-        return self.all_capabilities if self.root else self.setuid
+    privileged: bool  # containers start with no user namespace
+    kernel_mounts: bool  # else a FUSE server mounts the image, or it is unpacked
+    fuse_opens: bool
+    fuse_server: Path | None
 
     @property
     def unpacks(self) -> bool:
-        return not (self.privileged or self.fuse)
+        return not self.kernel_mounts and (self.fuse_server is None or self._is_denied_fuse)
+
+    @property
+    def _is_denied_fuse(self) -> bool:
+        return not (self.privileged or self.fuse_opens)
+
+    def ways(self) -> list["Runtime"]:
+        """The ways in which to try a container that ranks will share, the best first.
+
+        Ranks can enter only a user namespace, and only a trial shows whether the kernel, AppArmor
+        and the site's configuration all allow one. A site that has the kernel mount images keeps
+        its own way: that is quick for each rank, and its limits on images depend on it.
+        """
+        if self.root or self.kernel_mounts or not self.privileged:
+            return [self]
+        shared = replace(self, privileged=False)
+        return [shared, self] if self.fuse_opens else [self, shared]
 
     def exec_command(self) -> list[str]:
         command = [str(self.program), "--silent", "exec"]
-        if self.root and not self.privileged:
+        if (self.root or self.setuid) and not self.privileged:
             command.append("--userns")
         # SingularityCE has no such flag: it unpacks by itself.
-        if self.unpacks and self.name == "apptainer":
+        if self._is_denied_fuse and self.name == "apptainer":
             command.append("--unsquash")
         return command
 
@@ -60,31 +74,60 @@ def read_runtime() -> Runtime:
     if printed.returncode:
         raise AircaskError(f"{program} does not run: {' '.join(printed.stderr.split())}")
     built = dict(line.split("=", 1) for line in printed.stdout.splitlines() if "=" in line)
-    capabilities = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
+    installation = Installation(built)
+    root, setuid = os.geteuid() == 0, installation.is_setuid()
     in_first_namespace = Path("/proc/self/uid_map").read_text().split()[2:] == ["4294967295"]
+    privileged = in_first_namespace and (_has_all_capabilities() if root else setuid)
+    bin_dir = Path(built.get("BINDIR", program.parent))
+    path = f"{installation.helpers}:{os.environ.get('PATH', os.defpath)}:{bin_dir}"
+    server = shutil.which("squashfuse_ll", path=path) or shutil.which("squashfuse", path=path)
     return Runtime(
         program=program,
-        bin_dir=Path(built.get("BINDIR", program.parent)),
+        bin_dir=bin_dir,
         name=built.get("PACKAGE_NAME", program.name),
         version=built.get("PACKAGE_VERSION", "unknown"),
-        setuid=is_setuid(built),
-        root=os.geteuid() == 0,
-        all_capabilities=in_first_namespace
-        and int(capabilities, 16) & ALL_CAPABILITIES == ALL_CAPABILITIES,
-        fuse=_opens("/dev/fuse"),
+        setuid=setuid,
+        root=root,
+        privileged=privileged,
+        kernel_mounts=privileged and (root or installation.lets_the_kernel_mount()),
+        fuse_opens=_opens("/dev/fuse"),
+        fuse_server=Path(server) if server else None,
     )
 
 
-def is_setuid(built: dict[str, str]) -> bool:
-    """Whether the installation that `buildcfg` describes has a setuid starter, and may use it."""
-    family = "apptainer" if built.get("PACKAGE_NAME") == "apptainer" else "singularity"
-    starter = Path(built.get("LIBEXECDIR", ""), family, "bin", "starter-suid")
-    configuration = Path(built.get("SYSCONFDIR", ""), family, f"{family}.conf")
-    try:
-        forbidden = re.search(r"^\s*allow setuid\s*=\s*no", configuration.read_text(), re.MULTILINE)
-        return bool(starter.stat().st_mode & stat.S_ISUID) and not forbidden
-    except OSError:
-        return False
+class Installation:
+    """What `buildcfg` describes, and what its administrator has configured."""
+
+    def __init__(self, built: dict[str, str]) -> None:
+        self._family = "apptainer" if built.get("PACKAGE_NAME") == "apptainer" else "singularity"
+        self._release = tuple(map(int, re.findall(r"\d+", built.get("PACKAGE_VERSION", ""))))
+        self.helpers = Path(built.get("LIBEXECDIR", ""), self._family, "bin")
+        self._settings: dict[str, str] = {}
+        for name in (f"{self._family}.conf", "ecl.toml"):
+            file = Path(built.get("SYSCONFDIR", ""), self._family, name)
+            text = file.read_text(errors="replace") if os.access(file, os.R_OK) else ""
+            self._settings |= re.findall(r"(?m)^[ \t]*(\w[\w -]*?)[ \t]*=[ \t]*([^\s#]+)", text)
+
+    def is_setuid(self) -> bool:
+        starter = self.helpers / "starter-suid"
+        has_bit = os.access(starter, os.X_OK) and bool(starter.stat().st_mode & stat.S_ISUID)
+        return has_bit and self._settings.get("allow setuid") != "no"
+
+    def lets_the_kernel_mount(self) -> bool:
+        """Under setuid. From 1.3 on, Apptainer does so only for a site that limits its images."""
+        if self._family == "singularity":
+            return self._settings.get("allow kernel squashfs") != "no"
+        default = "iflimited" if self._release >= (1, 3) else "yes"
+        allowed = self._settings.get("allow setuid-mount squashfs", default)
+        limited = self._settings.get("activated") == "true" or any(
+            name.startswith("limit container") for name in self._settings
+        )
+        return allowed == "yes" or (allowed == "iflimited" and limited)
+
+
+def _has_all_capabilities() -> bool:
+    effective = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
+    return int(effective, 16) & ALL_CAPABILITIES == ALL_CAPABILITIES
 
 
 def _opens(device: str) -> bool:

@@ -20,7 +20,7 @@ from aircask._fabrics import Fabric, FabricRequest
 from aircask._facts.node import Node, read_node
 from aircask._image.runtime import read_runtime
 from aircask._launch import wire
-from aircask._launch.container import Container
+from aircask._launch.container import Container, open_container
 from aircask._launch.ranks import Failure, FailureWatch, read_reports
 from aircask._launch.state import State, write_shell
 from aircask._plan.reasons import Bind
@@ -70,7 +70,7 @@ class Agent:
         if binds != self._binds:
             self._release()
             image = self._staged or image
-            self._container = Container(read_runtime(), self._state, image, binds, workdir)
+            self._container = open_container(read_runtime(), self._state, image, binds, workdir)
             self._binds = binds
         return self.container.shared
 

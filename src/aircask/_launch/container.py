@@ -4,34 +4,30 @@ That starts Apptainer once and not once per rank, and gives the ranks one user n
 which they cannot copy directly between each other's memory.
 """
 
-import csv
-import io
+import logging
 import os
-import re
 import shlex
 import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from aircask import _process
 from aircask._errors import AircaskError
 from aircask._image.runtime import Runtime
+from aircask._launch.container_start import DEAF, Start
 from aircask._launch.state import State, write_shell
 from aircask._plan.reasons import Bind, Setting, shell_lines
 
-DEAF = "trap '' HUP INT QUIT TERM USR1 USR2"
 # It ends when its input closes, so it cannot outlive the agent, however that dies.
 HOLDER = f"{DEAF}; echo $$; read -r _"
-# These would cut the ranks off from each other, from the fabric or from their launcher.
-ISOLATING_OPTIONS = re.compile(
-    r"(APPTAINER|SINGULARITY)_(CONTAIN|CONTAINALL|CLEANENV|COMPAT|FAKEROOT|OCI|SHARENS"
-    r"|(UNSHARE_)?(PID|IPC|NET|UTS))"
-)
 # Apptainer changes these for the sake of interactive shells.
 KEPT_AS_THE_USER_HAS_THEM = {"HOME", "PWD", "OLDPWD", "SHLVL", "PS1", "PROMPT_COMMAND", "_"}
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+
+log = logging.getLogger(__name__)
 
 
 class Container:
@@ -39,21 +35,8 @@ class Container:
         self, runtime: Runtime, state: State, image: Path, binds: Sequence[Bind], workdir: Path
     ) -> None:
         self._state = state.path
-        start = [*runtime.exec_command(), "--pwd", str(workdir)]
-        memory = str(state.path.parent)
-        for bind in (*binds, Bind(memory, memory, "the run's own files")):
-            start += ["--mount", mount_option(bind)]
-        start.append(str(image))
-
-        unwanted = [name for name in os.environ if ISOLATING_OPTIONS.fullmatch(name)]
-        given = {name: value for name, value in os.environ.items() if name not in unwanted}
-        given["AIRCASK_RANKS"] = "0"  # tells the image's own hook that the planning is done
-        if runtime.unpacks:
-            chosen = given.get("APPTAINER_TMPDIR")
-            unpacked = str(state.folder_on_disk(Path(chosen) if chosen else None))
-            given |= {"APPTAINER_TMPDIR": unpacked, "SINGULARITY_TMPDIR": unpacked}
-        _shield_fuse_server(runtime, state.path / "bin", given)
-        self._pid = self._hold(runtime, start, given, image, state.path / "apptainer.log")
+        start = Start(runtime, state, image, binds, workdir)
+        self._pid = self._hold(start)
         self._mounts = _namespace(self._pid, "mnt")
         self._opened = ExitStack()
         # Whatever is in this namespace will be killed, so it must be the container's and no other.
@@ -68,54 +51,55 @@ class Container:
             # While it is open, its number cannot pass to another, even if the container dies.
             self._opened.callback(os.close, os.open(f"/proc/{self._pid}/ns/mnt", os.O_RDONLY))
 
-        changes = shell_lines(self._changes_to(given))
+        changes = shell_lines(self._changes_to(start.environ))
         nsenter = self._nsenter(runtime)
         self.shared = nsenter is not None
         if nsenter:
             lines = [*changes, f'exec {shlex.join(nsenter)} "$@"']
         else:
-            lines = [f"unset {name}" for name in unwanted]
-            lines += ["export AIRCASK_RANKS=0", f'exec {shlex.join(start)} "$@"']
+            lines = [*shell_lines(start.settings), f'exec {shlex.join(start.command)} "$@"']
         # `sh enter COMMAND...` runs a command in the container.
         for name, script in (("environment", changes), ("enter", lines)):
             write_shell(self._state / name, "\n".join([*script, ""]))
 
-    def _hold(
-        self, runtime: Runtime, start: list[str], given: dict[str, str], image: Path, log: Path
-    ) -> int:
-        with log.open("w") as errors:
+    def _hold(self, start: Start) -> int:
+        errors = self._state / "apptainer.log"
+        with errors.open("w") as stream:
             self._holder = _process.start(
-                [*start, "/bin/sh", "-c", HOLDER],
+                [*start.command, "/bin/sh", "-c", HOLDER],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=errors,
-                env=given,
+                stderr=stream,
+                env=start.environ,
                 start_new_session=True,
             )
         for line in self._holder.stdout or ():
             if line.strip().isdigit():
                 return int(line)
-        self._holder.wait()
-        raise runtime.explain_failure(image, log.read_text(errors="replace"))
+        self._holder.communicate()
+        said = errors.read_text(errors="replace")
+        log.debug("the container did not start: %s", said)
+        raise start.runtime.explain_failure(start.image, said)
 
     def _changes_to(self, given: dict[str, str]) -> Iterator[Setting]:
         """What `apptainer exec` does to the environment, for those who enter without it."""
         entries = os.fsdecode(Path(f"/proc/{self._pid}/environ").read_bytes()).split("\0")
         inside = dict(entry.split("=", 1) for entry in entries if "=" in entry)
         # The image's programs come first, and the user's own can still be found.
-        folders = f"{inside.get('PATH', os.defpath)}:{os.environ.get('PATH', '')}".split(":")
-        inside["PATH"] = ":".join(dict.fromkeys(filter(None, folders)))
+        inside["PATH"] = f"{inside.get('PATH', os.defpath)}:{os.environ.get('PATH', '')}"
+        for name in inside.keys() & SEARCH_PATHS:
+            inside[name] = ":".join(dict.fromkeys(filter(None, inside[name].split(":"))))
         for name in ("LD_PRELOAD", "LD_AUDIT"):
             if inside.get(name) == given.get(name):
                 inside.pop(name, None)
                 yield Setting(name, None, "built for the host's C library")
         for name, value in inside.items():
-            always = name in ("PATH", "LD_LIBRARY_PATH")  # mpirun may have changed them since
+            always = name in SEARCH_PATHS  # mpirun may have changed them since
             if (always or given.get(name) != value) and name not in KEPT_AS_THE_USER_HAS_THEM:
                 yield Setting(name, value, "set by the image")
 
     def _nsenter(self, runtime: Runtime) -> list[str] | None:
-        """None where each rank must start Apptainer itself, as under a setuid installation."""
+        """None where each rank must start Apptainer itself, since it runs with privilege."""
         own_users = _namespace(self._pid, "user") not in (None, _namespace("self", "user"))
         program = shutil.which("nsenter") or shutil.which("nsenter", path="/usr/bin:/bin")
         if program is None or not (own_users or runtime.root):
@@ -143,28 +127,14 @@ class Container:
             self._holder.wait()
 
 
-def _shield_fuse_server(runtime: Runtime, folder: Path, environ: dict[str, str]) -> None:
-    """Slurm signals every process of a job, and the image vanishes if its FUSE server dies.
-
-    Apptainer resets inherited signal masks, but finds the server on the PATH, unless it has
-    a copy of its own.
-    """
-    path = environ.get("PATH", os.defpath)
-    if server := shutil.which("squashfuse_ll", path=f"{path}:{runtime.bin_dir}"):
-        folder.mkdir(exist_ok=True)
-        write_shell(
-            folder / "squashfuse_ll", f'#!/bin/sh\n{DEAF}\nexec {shlex.quote(server)} "$@"\n'
-        )
-        (folder / "squashfuse_ll").chmod(0o700)
-        environ["PATH"] = f"{folder}:{path}"
-
-
-def mount_option(bind: Bind) -> str:
-    """The value of --mount, which unlike --bind can carry commas and colons: it is read as CSV."""
-    fields = ["type=bind", f"source={bind.source}", f"destination={bind.target}"]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="").writerow(fields + ["ro"] * bind.read_only)
-    return text.getvalue()
+def open_container(
+    runtime: Runtime, state: State, image: Path, binds: Sequence[Bind], workdir: Path
+) -> Container:
+    *better, last = runtime.ways()
+    for way in better:
+        with suppress(AircaskError):  # it is in the log
+            return Container(way, state, image, binds, workdir)
+    return Container(last, state, image, binds, workdir)
 
 
 def _session(pid: int) -> int | None:

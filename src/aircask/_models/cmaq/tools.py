@@ -15,7 +15,7 @@ from aircask._image.reading import Image, open_image
 from aircask._image.runtime import read_runtime
 from aircask._job.binds import binds_for
 from aircask._job.run import Run
-from aircask._launch.container import ISOLATING_OPTIONS, mount_option
+from aircask._launch.container_start import ISOLATING_OPTIONS, mount_option
 from aircask._models._image_files import model_of
 from aircask._models.cmaq import progress
 from aircask._models.cmaq.copies import CMAQ_PROGRAMS, PROGRAMS

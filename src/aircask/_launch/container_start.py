@@ -1,0 +1,87 @@
+"""The command and the variables with which the runtime starts a run's container."""
+
+import csv
+import io
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from aircask._image.runtime import Runtime
+from aircask._launch.state import State, write_shell
+from aircask._plan.netstack import INJECTED
+from aircask._plan.reasons import Bind, Setting
+
+DEAF = "trap '' HUP INT QUIT TERM USR1 USR2"
+ISOLATING_OPTIONS = re.compile(
+    r"(APPTAINER|SINGULARITY)_(CONTAIN|CONTAINALL|CLEANENV|COMPAT|FAKEROOT|OCI|SHARENS"
+    r"|(UNSHARE_)?(PID|IPC|NET|UTS))"
+)
+
+
+class Start:
+    def __init__(
+        self, runtime: Runtime, state: State, image: Path, binds: Sequence[Bind], workdir: Path
+    ) -> None:
+        self.runtime, self.image = runtime, image
+        self.command = [*runtime.exec_command(), "--pwd", str(workdir)]
+        memory = str(state.path.parent)
+        for bind in (*binds, Bind(memory, memory, "the run's own files")):
+            self.command += ["--mount", mount_option(bind)]
+        self.command.append(str(image))
+
+        isolating = filter(ISOLATING_OPTIONS.fullmatch, os.environ)
+        self.settings = [
+            *(Setting(name, None, "it would cut the ranks off") for name in isolating),
+            Setting("AIRCASK_RANKS", "0", "tells the image's own hook that the planning is done"),
+            *_for_the_inside(runtime, binds),
+            *_for_mounting(runtime, state),
+        ]
+        changed = os.environ | {setting.name: setting.value for setting in self.settings}
+        self.environ = {name: value for name, value in changed.items() if value is not None}
+
+
+def _for_the_inside(runtime: Runtime, binds: Sequence[Bind]) -> Iterator[Setting]:
+    """The variables that the runtime sets in the container, under the prefix that it reads."""
+    own = "APPTAINERENV_" if runtime.name == "apptainer" else "SINGULARITYENV_"
+    inside = {}
+    for prefix in sorted(("APPTAINERENV_", "SINGULARITYENV_"), key=own.__eq__):
+        for name, value in os.environ.items():
+            if name.startswith(prefix):
+                inside[name.removeprefix(prefix)] = value
+                yield Setting(name, None, "given again below")
+    if any(bind.target.startswith(INJECTED) for bind in binds):
+        # Left unset, Apptainer 1.5 fills this with the image's system folders, which then outrank
+        # the host's libraries and every RUNPATH. The runtime expands the image's own value.
+        rest = inside.get("LD_LIBRARY_PATH") or "$LD_LIBRARY_PATH"
+        inside["LD_LIBRARY_PATH"] = f"{INJECTED}:{rest}"
+    for name, value in inside.items():
+        yield Setting(own + name, value, "for the container only")
+
+
+def _for_mounting(runtime: Runtime, state: State) -> Iterator[Setting]:
+    if runtime.unpacks:
+        chosen = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
+        folder = state.folder_on_disk(Path(chosen) if chosen else None)
+        for name in ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"):
+            yield Setting(name, str(folder), "the unpacked image is removed with the run")
+    elif runtime.fuse_server and not runtime.kernel_mounts:
+        # Slurm signals every process of a job, and the image vanishes if its FUSE server dies.
+        # Apptainer resets inherited signal masks, but finds the server on the PATH, unless it
+        # has a copy of its own.
+        shield = state.path / "bin" / runtime.fuse_server.name
+        shield.parent.mkdir(exist_ok=True)
+        server = shlex.quote(str(runtime.fuse_server))
+        write_shell(shield, f'#!/bin/sh\n{DEAF}\nexec {server} "$@"\n')
+        shield.chmod(0o700)
+        path = f"{shield.parent}:{os.environ.get('PATH', os.defpath)}"
+        yield Setting("PATH", path, "the FUSE server must outlive signals")
+
+
+def mount_option(bind: Bind) -> str:
+    """The value of --mount, which unlike --bind can carry commas and colons: it is read as CSV."""
+    fields = ["type=bind", f"source={bind.source}", f"destination={bind.target}"]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(fields + ["ro"] * bind.read_only)
+    return text.getvalue()
