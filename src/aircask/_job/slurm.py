@@ -72,7 +72,7 @@ def _squeue(job_id: str, form: str) -> Done:
 
 
 def nodes_answer(nodes: int, environ: Mapping[str, str]) -> bool:
-    command = [*srun("none", "--cpu-bind=none", *one_task_per_node(nodes)), "/bin/true"]
+    command = [*srun("none", *one_task_per_node(nodes)), "/bin/true"]
     return _ask(command, without_inherited_step(environ)).returncode == 0
 
 

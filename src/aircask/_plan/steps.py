@@ -39,8 +39,9 @@ def without_inherited_step(environ: Mapping[str, str]) -> dict[str, str]:
 
 def srun(mpi: str, *options: str) -> list[str]:
     """A step that may use all of the job's CPUs, beside the job's other steps."""
-    shared = ["--overlap", "--whole", "--overcommit", "--kill-on-bad-exit=1", "--export=ALL"]
-    return ["srun", f"--mpi={mpi}", *shared, *options]
+    # A site's default binding would leave each task one core. Ranks pin themselves.
+    all_cpus = ["--overlap", "--whole", "--overcommit", "--cpu-bind=none"]
+    return ["srun", f"--mpi={mpi}", *all_cpus, "--kill-on-bad-exit=1", "--export=ALL", *options]
 
 
 def one_task_per_node(nodes: int) -> list[str]:
@@ -52,8 +53,7 @@ def plan_step(plan: Plan, folder: Path) -> Step:
     enter = ["/bin/sh", str(state / "enter")]
     rank = ["/bin/sh", str(state / "rank"), str(folder)]
     counts = [len(node.ranks) for node in plan.nodes]
-    # Ranks pin themselves, since srun would give every node the same masks.
-    options = ["--cpu-bind=none", "--input=0", "--disable-status"]
+    options = ["--input=0", "--disable-status"]
     nodelist = f"--nodelist={','.join(node.name for node in plan.nodes)}"
 
     if plan.route.launcher == "srun":
