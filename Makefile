@@ -3,7 +3,7 @@ AIRCASK := $(BIN)/aircask
 INSTALLED := .venv/installed
 RANKS := -n 2 --oversubscribe
 
-.PHONY: help demo bench soak test test-slow test-rdma test-qemu test-hardware lab lint lock apptainer
+.PHONY: help demo bench soak test test-slow test-sites test-rdma test-qemu test-hardware lab lint lock apptainer
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -33,8 +33,12 @@ test: apptainer ## everything that needs no emulator, with real containers and a
 	$(BIN)/pytest -m 'not qemu and not slow' --numprocesses=2 --dist=loadfile $(PYTEST_FLAGS)
 
 test-slow: apptainer ## the acceptance tests that take minutes each
-	@sh .ci/need-packages --if-root $$(cat tests/packages.txt tests/lab/packages.txt)
+	@sh .ci/need-packages --if-root $$(cat tests/packages.txt tests/lab/packages*.txt)
 	$(BIN)/pytest -m slow $(PYTEST_FLAGS)
+
+test-sites: apptainer ## five checks on each kind of Slurm and runtime, with a table of outcomes
+	@sh .ci/need-packages $$(cat tests/packages.txt tests/lab/packages*.txt)
+	$(BIN)/pytest tests/sites $(PYTEST_FLAGS)
 
 test-rdma: PYTEST_FLAGS += -k rdma
 test-rdma: test-qemu ## jobs over Soft-RoCE, in two emulated nodes

@@ -64,6 +64,7 @@ class Lab:
     user = USER
     uid = UID
     patience = 60  # seconds that a command or a change of state may take
+    pause = 0.1  # seconds between two looks at a condition
 
     def __init__(self, slurm_conf=(), runtime=None):
         self._slurm_conf = list(slurm_conf)
@@ -207,7 +208,7 @@ class Lab:
         while not condition():
             if time.monotonic() > deadline:
                 raise LabError(f"gave up waiting for {what}\n{self._log_tails()}")
-            time.sleep(0.1)
+            time.sleep(self.pause)
 
     def wait_idle(self, timeout=None):
         """Wait until no job is pending, running or completing."""

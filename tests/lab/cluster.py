@@ -23,7 +23,7 @@ def _address(host, network=0):
 
 def _slurm_plugins(system):
     """Where the hosts see them."""
-    if found := next(system.glob("usr/lib/*/slurm-wlm/mpi_pmix.so"), None):
+    if found := next(system.glob("usr/lib/*/slurm-wlm/task_affinity.so"), None):
         return ["/" / plugin.relative_to(system) for plugin in found.parent.glob("*.so")]
     raise LabUnavailable("Debian's Slurm plug-ins not found: see tests/lab/packages.txt")
 

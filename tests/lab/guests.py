@@ -39,6 +39,7 @@ class Guests(Lab):
 
     login = "node1"
     patience = 900  # emulation on a busy machine
+    pause = 3  # a look costs the guest about a second
     memory_mib = 2048
 
     def __init__(self, dmi=None, **site):
@@ -89,7 +90,8 @@ class Guests(Lab):
             "BatchStartTimeout=120",
             "UnkillableStepTimeout=500",
             f"NodeName=DEFAULT {self.slurm_shape} RealMemory={self.memory_mib * 3 // 4}",
-            cgroup="CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\nConstrainCores=yes\n",
+            cgroup="CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\n"
+            "ConstrainCores=yes\nConstrainRAMSpace=yes\n",
         )
         shutil.copytree(FILES, self.root / "guest")
 
@@ -179,16 +181,17 @@ class Guests(Lab):
         return done
 
 
-class RdmaCluster(Guests):
-    """Two nodes. eth0 carries Slurm and any TCP; eth1 carries the Soft-RoCE device rxe0."""
+class TwoGuests(Guests):
+    """Two nodes, joined by each of `networks`."""
 
     nodes = ("node1", "node2")
+    cpus = 2
     slurm_shape = "Sockets=1 CoresPerSocket=2 ThreadsPerCore=1"
-    port = "/sys/class/infiniband/rxe0/ports/1"
+    networks = (0,)
 
     def _hardware(self, name):
         arguments = ["-smp", "2,sockets=1,cores=2"]
-        for network in (0, 1):
+        for network in self.networks:
             cable = self.root / f"eth{network}.socket"
             if name != "node1":
                 self._await(cable, "node1 to offer its links")
@@ -202,13 +205,40 @@ class RdmaCluster(Guests):
             ]
         return arguments
 
+
+class NfsCluster(TwoGuests):
+    """node1's kernel serves a folder by NFS 4, and both nodes mount it over eth0.
+
+    The test cannot open a workdir's files itself: it has to run commands.
+    """
+
+    def _start(self):
+        super()._start()
+        self._mount = self.root / "work" / "nfs"
+        self._mount.mkdir()
+        self.run(["sh", self.root / "guest" / "serve-nfs.sh"], root=True, check=True)
+        for name in self.nodes:
+            mount = ["mount", "-t", "nfs4", "node1:/", self._mount]
+            self.run(mount, host=name, root=True, check=True)
+
+    def workdir(self):
+        made = self.run(["mktemp", "--directory", self._mount / "job-XXXXXX"], check=True)
+        return Path(made.stdout.strip())
+
+
+class RdmaCluster(TwoGuests):
+    """eth0 carries Slurm and any TCP; eth1 carries the Soft-RoCE device rxe0."""
+
+    networks = (0, 1)
+    port = "/sys/class/infiniband/rxe0/ports/1"
+
     def packets_sent(self):
         """The RDMA device's own count, for each node."""
         read = ["cat", f"{self.port}/hw_counters/sent_pkts"]
         return {name: int(self.run(read, host=name, check=True).stdout) for name in self.nodes}
 
     @contextmanager
-    def unusable_device(self, how="forbidden", hosts=nodes):
+    def unusable_device(self, how="forbidden", hosts=TwoGuests.nodes):
         """`forbidden`: the port is active, but only root may open it. `down`: it has no link."""
         breaking, mending = {
             "forbidden": ("chmod 600 /dev/infiniband/*", "chmod 666 /dev/infiniband/*"),

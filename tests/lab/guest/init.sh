@@ -36,6 +36,8 @@ if [ ! -e /sys/class/net/eth0 ]; then
 else
     ip address add "10.77.0.$number/24" dev eth0
     ip link set eth0 up
+fi
+if [ -e /sys/class/net/eth1 ]; then
     ip address add "10.77.1.$number/24" dev eth1
     ip link set eth1 mtu 4200 up
     rdma link add rxe0 type rxe netdev eth1

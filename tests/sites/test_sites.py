@@ -1,0 +1,112 @@
+"""Five checks, which must pass on every kind of site."""
+
+import json
+import re
+
+import pytest
+
+from tests.integration.test_host_libfabric import newer  # noqa: F401  (a fixture)
+from tests.lab.cluster import Cluster
+from tests.sites.jobs import SiteJob
+
+# The first check of a site may also wait for its system to be built.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+
+WHERE = 'echo "$SLURMD_NODENAME $(taskset -cp $$ | cut -d: -f2)"'
+PROBE = ("aircask-probe", "--proof", "--json")
+SMOKE = "aircask-smoke --resolution 16 --days 1 --resume"
+
+
+@pytest.fixture
+def job(site, image):
+    yield SiteJob(site, image)
+    site.run(["scancel", "--me"])
+    site.wait_idle(timeout=site.patience * 2)
+    if isinstance(site, Cluster):
+        assert site.leftovers(grace=30) == []
+
+
+@pytest.fixture(autouse=True)
+def two_cpus(site):
+    if site.cpus < 2:
+        pytest.skip("needs two CPUs")
+
+
+def places(ran):
+    return sorted(tuple(line.split()) for line in ran.stdout.splitlines())
+
+
+def test_launch(job):
+    """Every core of the job gets one rank, by either launcher, and no other core does."""
+    everywhere = places(job.run("--", "sh", "-c", WHERE))
+    has_pmix = "pmix" in job.command("srun", "--mpi=list").stdout
+    assert job.record["launcher"] == ("srun" if has_pmix else "mpirun")
+    assert [node for node, _ in everywhere] == ["node1", "node1", "node2", "node2"]
+    assert len(set(everywhere)) == 4
+    assert all(cpu.isdigit() for _, cpu in everywhere)
+
+    if has_pmix:
+        assert places(job.run("--launcher=mpirun", "--", "sh", "-c", WHERE)) == everywhere
+        assert job.record["launcher"] == "mpirun"
+
+    assert places(job.run("--", "sh", "-c", WHERE, allocate=["--nodes=1"])) == everywhere[:1]
+
+
+def test_proof(job):
+    """The ranks are one MPI job, and the nodes' counters show its traffic."""
+    probed = json.loads(job.run("-n", 2, "--", *PROBE).stdout)
+    assert [rank["host"] for rank in probed["placement"]] == ["node1", "node2"]
+    fabric = job.record["fabric"]
+    assert (fabric["name"], fabric["netstack"], fabric["proved"]) == ("tcp", "image", True)
+    assert len(fabric["evidence"]) == 2
+    assert all(node["counter_rose_by"] >= node["bytes_sent"] > 0 for node in fabric["evidence"])
+
+
+def test_host_libraries(job, newer):  # noqa: F811
+    """The program itself loads the host's libfabric, which is newer than the image's."""
+    ran = job.run("-n", 2, "--host-prefix", job.lab.share(newer), "--", *PROBE)
+    loaded = [rank["libfabric_version"] for rank in json.loads(ran.stdout)["fabrics"]]
+    assert loaded == ["2.6", "2.6"], ran.stderr
+    fabric = job.record["fabric"]
+    assert (fabric["netstack"], fabric["libfabric_version"]) == ("host", "2.6")
+    assert fabric["proved"] is True
+
+
+def test_signals(job):
+    """Slurm's signals reach the ranks, which can still read the image as the job ends."""
+    rank = (
+        'trap "expr warned" USR1; '
+        'trap "factor 6 >/dev/null && touch saved.$SLURM_PROCID; exit" TERM; '
+        "echo ready; while :; do sleep 0.5; done 2>/dev/null"
+    )
+    script = f'#!/bin/sh\nexec aircask run {job.image} -n 2 -- sh -c "$1"\n'
+    job.command("tee", "batch", input=script, check=True)
+    sbatch = ["sbatch", "--parsable", "--nodes=2", "--exclusive", "batch", rank]
+    job.id = job.command(*sbatch, check=True).stdout.strip()
+    job.wait_for_log("ready", 2)
+    job.command("scancel", "--signal=USR1", job.id, check=True)
+    job.wait_for_log("warned", 2)
+    job.command("scancel", job.id, check=True)
+    job.lab.wait_idle(timeout=job.patience)
+    assert job.command("ls", "saved.0", "saved.1").returncode == 0, job.log
+    assert job.record["status"] == "incomplete"
+
+
+def test_resumed_job(job):
+    """It fills its nodes, keeps others out, is cut off, and goes on from its checkpoint."""
+    resume = {"checkpoint": "smoke.restart.nc", "result": "smoke.nc"}
+    rank = (
+        f"[ -e smoke.restart.nc ] && exec {SMOKE}; "
+        f"{SMOKE} --checkpoint-every 2 --stop-after 2 && echo ready && exec sleep 10000"
+    )
+    job.write(command=["sh", "-c", rank], nodes=2, resume=resume).submit()
+    job.wait_for_log("ready", 4)
+
+    second = job.aircask("check", "job.toml", host="node2")
+    assert (second.returncode, f"job {job.id} (running)" in second.stdout) == (1, True)
+
+    job.command("scancel", "--batch", "--signal=USR1", job.id, check=True)
+    assert job.wait() == "COMPLETED", job.log
+    assert re.findall(r"ing +from step (\d+)", job.log) == ["0", "2"]
+    record = job.record
+    assert (record["status"], record["ranks"], len(record["attempts"])) == ("completed", 4, 2)
