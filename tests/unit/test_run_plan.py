@@ -21,8 +21,9 @@ from aircask._image.reading import Image
 from aircask._instances import find_instance, machine_of
 from aircask._launch import wire
 from aircask._plan.binds import bindable_top
-from aircask._plan.proof import judge_proof, plan_proof
+from aircask._plan.proof import ProofFailed, judge_proof, plan_proof
 from aircask._plan.reasons import Setting, shell_lines
+from aircask._plan.reasons import Bind
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Facts, plan_run
 from aircask._plan.shape import nodes_to_use, spread
@@ -144,6 +145,7 @@ def test_no_slurm_version_can_shrink_a_step_to_its_cpus_per_task():
 
 def report(proof, rise=4 * MIB, **second_host):
     used = {"pml": "cm", "provider": "efa", "libfabric_version": "2.1", "ucx_version": None}
+    used |= {"libfabric_path": "/.singularity.d/libs/libfabric.so.1", "ucx_path": None}
     transfers = [
         {"rank": rank, "bytes": 4 * MIB, "before": 5, "after": 5 + 4 * MIB}
         for rank in range(proof.ranks)
@@ -175,8 +177,20 @@ def test_a_counter_that_cannot_be_read_proves_nothing():
 )
 def test_traffic_that_went_another_way_stops_the_run(seen, words):
     proof = plan_proof(plan(), Path("report"))
-    with pytest.raises(AircaskError, match=words):
+    with pytest.raises(ProofFailed, match=words):
         judge_proof(proof, report(proof, **seen))
+
+
+@pytest.mark.parametrize(
+    ("key", "soname"), [("libfabric_path", "libfabric.so.1"), ("ucx_path", "libucp.so.0")]
+)
+def test_the_images_library_does_not_pass_for_the_hosts(key, soname):
+    bind = Bind(f"/opt/site/{soname}", f"/.singularity.d/libs/{soname}", "the host's")
+    proof = plan_proof(plan(), Path("report"))
+    proof = replace(proof, nodes=tuple(replace(one, binds=(bind,)) for one in proof.nodes))
+    assert judge_proof(proof, report(proof, **{key: bind.target})).proved
+    with pytest.raises(ProofFailed, match=f"n2 loaded /usr/lib/{soname} in place of .*/opt/site/"):
+        judge_proof(proof, report(proof, **{key: f"/usr/lib/{soname}"}))
 
 
 @pytest.mark.parametrize(

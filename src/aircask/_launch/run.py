@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from aircask._errors import OWN_FAILURE, AircaskError
+from aircask._errors import OWN_FAILURE
 from aircask._facts.slurm import read_allocation
 from aircask._image.reading import open_image
 from aircask._launch import signals
@@ -99,16 +99,18 @@ def _count(number: int, thing: str) -> str:
 
 
 def prove(session: Session, plan: Plan) -> proof.FabricInUse:
-    report_path = session.agents.state / "proof.json"
+    """May be called again, with another plan."""
+    name = f"proof-{len(session.rejected)}"
+    report_path = session.agents.state / f"{name}.json"
     plan = proof.plan_proof(plan, report_path)
     with tempfile.TemporaryFile() as output:
-        outcome = run_step(session.agents, plan, "proof", output, patience())
+        outcome = run_step(session.agents, plan, name, output, patience())
         output.seek(0)
         lines = output.read().decode(errors="replace").splitlines()
     if outcome.interrupted_by:
         raise signals.Interrupted(outcome.interrupted_by)
     if outcome.timed_out:
-        raise AircaskError(
+        raise proof.ProofFailed(
             f"the ranks did not reach each other over {plan.fabric.name} in {patience():g} s",
             "Check the firewall or security group between the nodes, and `aircask doctor`.",
         )
@@ -116,7 +118,7 @@ def prove(session: Session, plan: Plan) -> proof.FabricInUse:
         with suppress(json.JSONDecodeError):  # cut off when a rank crashed
             return proof.judge_proof(plan, json.loads(report))
     said = "".join(f"\n  {line}" for line in lines[:40] if line.strip("- "))
-    raise AircaskError(
+    raise proof.ProofFailed(
         f"MPI did not start over {plan.fabric.name} with the {plan.fabric.netstack}'s libraries, "
         f"so the program was not run. `aircask doctor` checks a node. The ranks said:{said}"
     )

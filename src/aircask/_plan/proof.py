@@ -15,6 +15,10 @@ PROBE = "aircask-probe"
 LEAST_SHARE = 0.5
 
 
+class ProofFailed(AircaskError):
+    """Other network libraries might do better."""
+
+
 @dataclass(frozen=True)
 class Evidence:
     """What a device's counter showed of one transfer."""
@@ -76,20 +80,21 @@ def _one_rank_per_device(node: NodePlan) -> NodePlan:
 def judge_proof(proof: Plan, report: Mapping[str, Any]) -> FabricInUse:
     """Raises if the ranks use something else than was planned."""
     if not report["ok"]:
-        raise AircaskError(f"the check before the run failed: {'; '.join(report['problems'])}")
+        raise ProofFailed(f"the check before the run failed: {'; '.join(report['problems'])}")
     fabric, seen = proof.fabric, report["fabrics"]
     for key, planned in (("pml", fabric.pml), ("provider", fabric.provider)):
         for rank in seen:
             if planned and rank[key] != planned:
-                raise AircaskError(
+                raise ProofFailed(
                     f"{fabric.name} needs the {key} {planned}, "
                     f"and the ranks on {rank['host']} use {rank[key] or 'none'}",
                     "Look for Open MPI settings in ~/.openmpi/mca-params.conf.",
                 )
+    _require_bound_libraries(proof, seen)
     usual, _ = Counter(rank["libfabric_version"] for rank in seen).most_common(1)[0]
     for rank in seen:
         if rank["libfabric_version"] != usual:
-            raise AircaskError(
+            raise ProofFailed(
                 f"{rank['host']} loaded libfabric {rank['libfabric_version']}, "
                 f"and the other nodes {usual}",
                 "Leave that node out, or use --netstack image.",
@@ -102,6 +107,20 @@ def judge_proof(proof: Plan, report: Mapping[str, Any]) -> FabricInUse:
         ucx_version=seen[0]["ucx_version"],
     )
     return in_use if fabric.name == "shm" else _with_counters(in_use, proof, report["transfers"])
+
+
+def _require_bound_libraries(proof: Plan, seen: list[Any]) -> None:
+    """That the host's were offered to the loader does not show that it took them."""
+    offered = {Path(bind.target).name: bind for node in proof.nodes for bind in node.binds}
+    for rank in seen:
+        for path in filter(None, (rank["libfabric_path"], rank["ucx_path"])):
+            if (bind := offered.get(Path(path).name)) and path != bind.target:
+                raise ProofFailed(
+                    f"the ranks on {rank['host']} loaded {path} "
+                    f"in place of the host's {bind.source}",
+                    "Look for a folder ahead of it in APPTAINERENV_LD_LIBRARY_PATH, "
+                    "or use --netstack image.",
+                )
 
 
 def _with_counters(in_use: FabricInUse, proof: Plan, transfers: list[Any]) -> FabricInUse:
@@ -124,7 +143,7 @@ def _with_counters(in_use: FabricInUse, proof: Plan, transfers: list[Any]) -> Fa
         elif proof.fabric.name == "tcp":
             doubt = doubt or missed
         else:
-            raise AircaskError(
+            raise ProofFailed(
                 f"the traffic did not go over {proof.fabric.name}: {missed}",
                 "`aircask doctor` checks the adapter; --fabric tcp accepts the slow path.",
             )

@@ -18,7 +18,7 @@ from aircask._facts.workplace import working_directory
 from aircask._image.reading import Image
 from aircask._launch import signals
 from aircask._paths import write_atomically
-from aircask._plan.proof import FabricInUse, as_planned
+from aircask._plan.proof import FabricInUse
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Plan
 from aircask._record import DEFAULT_NAME, FORMAT, variables
@@ -84,7 +84,8 @@ class Recorder:
         record = self.content
         record.environment |= plan.chosen_components
         record.ranks, record.nodes, record.threads = plan.ranks, len(plan.nodes), plan.threads
-        record.fabric, record.launcher = as_planned(plan), plan.route.launcher
+        record.fabric = FabricInUse(plan.fabric.name, proved=False)  # until more has been seen
+        record.launcher = plan.route.launcher
         record.workdir, record.notes = str(plan.workdir), list(plan.notes)
         record.slurm = Slurm(allocation.job_id, read_slurm_version()) if allocation else None
         record.placement = [
