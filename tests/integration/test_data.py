@@ -137,6 +137,32 @@ def test_a_gchp_run_gets_its_dates_its_restart_and_the_year_that_stands_in(tmp_p
     assert (fetched["fetched"], fetched["warnings"]) == (1, [])
 
 
+def test_both_of_gchps_buckets_are_asked_before_another_year_stands_in(tmp_path, s3):
+    rundir, root = make_rundir(tmp_path, YEARLY)
+    (rundir / "cap_restart").write_text("20190701 000000\n")
+    (rundir / "GCHP.rc").write_text("IM: 24\n")
+    (rundir / "CAP.rc").write_text("JOB_SGMT: 00000002 000000\n")
+    (rundir / "job.toml").write_text('model = "gchp"\nimage = "gchp.sif"\n')
+    year = "HEMCO/CEDS/{0}/CO_{0}.nc".format
+
+    def sources():
+        listed = data(rundir, "--sizes", "--json")["files"]
+        return {f["source"]: f["status"] for f in listed if "CEDS" in f["path"]}
+
+    s3.put(f"s3://gcgrid/{year(2016)}", BLANK_NETCDF)
+    s3.put(f"s3://geos-chem/{year(2017)}", BLANK_NETCDF)
+    nearest = {
+        f"s3://gcgrid/{year(2019)}": "substituted",
+        f"s3://geos-chem/{year(2017)}": "missing",
+    }
+    assert sources() == nearest
+
+    s3.put(f"s3://geos-chem/{year(2019)}", BLANK_NETCDF + b"its own year")
+    assert sources() == {f"s3://geos-chem/{year(2019)}": "missing"}
+    data(rundir, "--fetch", status=1)  # for want of a restart file
+    assert content(root) == {year(2019): BLANK_NETCDF + b"its own year"}
+
+
 def test_a_damaged_file_is_fetched_again_and_set_aside(tmp_path, s3):
     case = GchpCase(tmp_path / "run")
     write_restart(tmp_path / "whole.nc4")

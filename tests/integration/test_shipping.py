@@ -19,8 +19,8 @@ from aircask._registry import oci
 from aircask._registry.reference import parse_reference
 from aircask._registry.repository import Repository
 from tests.integration.conftest import run_aircask
-from tests.lab.registry import Registry, lab_registry, registry  # noqa: F401
-from tests.lab.tools import tool
+from tests.lab.registry import Registry, lab_registry, registry, stand_in_front  # noqa: F401
+from tests.lab.tools import debian_tool, tool
 from tests.stand_in_images import manifest_text, write_archive
 
 # ruff: noqa: F811  (fixtures are arguments)
@@ -45,6 +45,17 @@ def keys(tmp_path_factory):
         ):
             subprocess.run(["openssl", *command], cwd=folder, check=True)
     return folder
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(None, id="cosign-3.0"),
+        pytest.param("trixie", id="cosign-of-debian-13", marks=pytest.mark.slow),
+        pytest.param("sid", id="cosign-of-debian-unstable", marks=pytest.mark.slow),
+    ]
+)
+def cosign(request):
+    return debian_tool("cosign", request.param) if request.param else tool("cosign")
 
 
 @pytest.fixture(scope="module")
@@ -205,8 +216,7 @@ def test_only_the_signed_sif_passes(registry, small, keys, user, apptainer):
     assert not user.cached_images()
 
 
-def test_an_oci_image_signed_and_offline(archive, keys, user):
-    cosign = tool("cosign")
+def test_an_oci_image_signed_and_offline(archive, keys, user, cosign):
     ours, theirs = ("--key", keys / "ours.pub"), ("--key", keys / "theirs.pub")
     # Whatever a tool sent to the internet would knock here.
     with socket.create_server(("127.0.0.1", 0)) as proxy:
@@ -261,17 +271,55 @@ def test_an_image_is_pushed_from_the_engine_that_has_it(registry, archive, user)
     assert "neither a file nor an image" in user.is_refused(*absent, status=2)
 
 
-def test_a_key_from_cosign_and_a_wrong_password(registry, small, archive, user):
-    cosign = tool("cosign")
+def test_a_key_from_cosign_and_a_wrong_password(registry, small, archive, user, cosign):
     user.env |= {"PATH": f"{cosign.parent}:{os.environ['PATH']}", "COSIGN_PASSWORD": "right"}
     subprocess.run([cosign, "generate-key-pair"], cwd=user.home, env=user.env, check=True)
     signed = user.does("push", small, registry.oras("locked:sif"), "--key", "cosign.key")
+    user.does("pull", signed["pinned"], "--key", "cosign.pub")
+
+    signed = user.does("push", archive, registry.docker("locked:good"), "--key", "cosign.key")
     user.does("pull", signed["pinned"], "--key", "cosign.pub")
 
     user.env["COSIGN_PASSWORD"] = "wrong"
     name = registry.docker("locked:oci")
     assert "could not sign" in user.is_refused("push", archive, name, "--key", "cosign.key")
     assert "does not exist" in user.is_refused("pull", name, status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["RSA", "ed25519"])
+def test_other_kinds_of_key_sign_an_oci_image(registry, archive, user, cosign, algorithm):
+    user.env["PATH"] = f"{cosign.parent}:{os.environ['PATH']}"
+    for command in (f"genpkey -algorithm {algorithm} -out key", "pkey -in key -pubout -out pub"):
+        subprocess.run(["openssl", *command.split()], cwd=user.home, check=True)
+    signed = user.does("push", archive, registry.docker(algorithm.lower()), "--key", "key")
+    user.does("pull", signed["pinned"], "--key", "pub")
+
+
+def refuses_artifacts(method, path, body):
+    """As Amazon's ECR has done with manifests of kinds that it does not know."""
+    return 405 if method == "PUT" and b'"subject"' in body else None
+
+
+def guards_unknown_paths(method, path, body):
+    """As Harbor 2.7 does, whose login check comes before its routes."""
+    return 401 if "/referrers/" in path else None
+
+
+@pytest.mark.parametrize(
+    ("refusal", "takes_the_sbom"), [(refuses_artifacts, False), (guards_unknown_paths, True)]
+)
+def test_a_registry_that_objects_to_the_sbom_gets_the_image(
+    registry, small, user, refusal, takes_the_sbom
+):
+    with stand_in_front(registry, refusal) as host:
+        name = f"oras://{host}/{refusal.__name__}:1"
+        done = run_aircask("push", small, name, "--json", cwd=user.home, env=user.env)
+        assert done.returncode == 0, done.stderr
+        pushed = json.loads(done.stdout)
+        assert user.does("pull", name)["manifest_digest"] == pushed["manifest_digest"]
+    assert (pushed["sbom_digest"] is not None) == takes_the_sbom
+    assert ("warning: the SBOM is not attached" in done.stderr) != takes_the_sbom
 
 
 def test_what_is_not_for_publication_never_leaves(registry, apptainer, user):

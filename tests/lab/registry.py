@@ -4,8 +4,11 @@ import json
 import shutil
 import socket
 import subprocess
+import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -74,6 +77,38 @@ class Registry:
                 running.callback(server.kill)
                 lab.wait_for(lambda h=host: lab.run(listening, host=h).stdout, "the registry")
             yield self
+
+
+@contextmanager
+def stand_in_front(registry, refusal):
+    """Stands in for a stricter registry: `refusal` gives a status, or None to pass a request on."""
+
+    class Front(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if status := refusal(self.command, self.path, body):
+                return self.send_error(status)
+            with closing(HTTPConnection(registry.host)) as behind:
+                behind.request(self.command, self.path, body, self.headers)
+                answer = behind.getresponse()
+                self.send_response_only(answer.status)
+                for name, value in answer.getheaders():
+                    self.send_header(name, value)
+                self.end_headers()
+                return self.wfile.write(answer.read())
+
+        do_HEAD = do_POST = do_PUT = do_GET
+
+        def handle(self):
+            if self.rfile.peek(1)[:1] != b"\x16":  # an offer of TLS
+                super().handle()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Front) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture(scope="session")

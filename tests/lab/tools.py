@@ -1,11 +1,13 @@
-"""Programs from conda-forge. `python -m tests.lab.tools NAME` prints the folder that has one."""
+"""Programs from conda-forge or Debian. `python -m tests.lab.tools NAME` prints a folder."""
 
 import asyncio
 import sys
+from pathlib import Path
 
 import rattler
 
 from aircask._paths import cache_dir
+from tests.lab.systems import built
 
 VERSIONS = {"actionlint": "1.7.*", "cosign": "3.0.*", "nccmp": "1.*"}
 
@@ -24,6 +26,12 @@ def tool(name):
         asyncio.run(install())
         whole.touch()
     return prefix / "bin" / name
+
+
+def debian_tool(name, release):
+    """For a program that needs no library but an old enough glibc."""
+    recipe = Path(__file__).with_name("unpack-package.sh")
+    return built(f"{name}-{release}", recipe, release, name) / "usr/bin" / name
 
 
 if __name__ == "__main__":

@@ -87,6 +87,8 @@ def test_every_option_reaches_the_file(cluster, schema_errors):
         script = node["CustomActions"]["OnNodeConfigured"]["Script"]
         assert script == "s3://my-bucket/aircask/install-apptainer.sh"
         assert node["Iam"]["S3Access"] == [{"BucketName": "my-bucket", "KeyName": "aircask/*"}]
+    arguments = [node["CustomActions"]["OnNodeConfigured"].get("Args") for node in (head, queue)]
+    assert arguments == [None, ["--compute-node"]]
 
 
 def test_placeholders_are_pointed_out(cluster):
@@ -138,7 +140,7 @@ def test_bad_input_is_refused_and_writes_nothing(cluster, tmp_path, arguments, e
     assert not list(tmp_path.iterdir())
 
 
-def run_installer(folder, **stand_ins):
+def run_installer(folder, *arguments, **stand_ins):
     """With nothing on the PATH but stand-ins, which log their calls."""
     for name, body in stand_ins.items():
         program = folder / name.replace("_", "-")
@@ -146,7 +148,7 @@ def run_installer(folder, **stand_ins):
         program.chmod(0o755)
     (folder / "log").touch()
     script = shipped("runscripts") / "clusters" / "install-apptainer.sh"
-    result = subprocess.run(["/bin/sh", script], cwd=folder, env={"PATH": str(folder)})
+    result = subprocess.run(["/bin/sh", script, *arguments], cwd=folder, env={"PATH": str(folder)})
     return result.returncode, (folder / "log").read_text().splitlines()
 
 
@@ -154,12 +156,26 @@ INSTALLS = 'if [ "$*" = "install -y apptainer" ]; then /bin/cp sleep apptainer; 
 
 
 def test_the_installer_leaves_an_installed_apptainer_alone(tmp_path):
-    assert run_installer(tmp_path, apptainer="", dnf="") == (0, [])
+    assert run_installer(tmp_path, "--compute-node", apptainer="", dnf="") == (0, [])
+
+
+@pytest.mark.parametrize(("manager", "python"), [("apt_get", "python3"), ("dnf", "python3.11")])
+def test_a_head_node_gets_a_builder_and_the_means_to_a_newer_python(tmp_path, manager, python):
+    status, log = run_installer(tmp_path, apptainer="", ln="", **{manager: "", python: ""})
+    (installed,) = (line.split() for line in log if " install -y " in line)
+    assert status == 0
+    assert {"make", "git", "buildah"} <= {*installed} and {"uidmap", "shadow-utils"} & {*installed}
+    assert log[-3:-1] == [
+        f"{python} -m pip install --quiet --target=/opt/uv uv",
+        "ln -s /opt/uv/bin/uv /usr/local/bin/uv",
+    ]
 
 
 def test_the_installer_tries_again_when_apt_is_busy(tmp_path):
     busy_once = f"[ -e tried ] || {{ : >tried; exit 100; }}\n{INSTALLS}"
-    status, log = run_installer(tmp_path, apt_get=busy_once, add_apt_repository="", sleep="")
+    status, log = run_installer(
+        tmp_path, "--compute-node", apt_get=busy_once, add_apt_repository="", sleep=""
+    )
     assert status == 0
     assert log[:3] == ["apt-get update", "sleep 5", "apt-get update"]
     assert log[4:6] == ["add-apt-repository -y ppa:apptainer/ppa", "apt-get install -y apptainer"]
@@ -167,6 +183,6 @@ def test_the_installer_tries_again_when_apt_is_busy(tmp_path):
 
 @pytest.mark.parametrize(("dnf", "succeeds"), [(INSTALLS, True), ("exit 1", False), ("", False)])
 def test_the_installer_fails_unless_apptainer_is_there_at_the_end(tmp_path, dnf, succeeds):
-    status, log = run_installer(tmp_path, dnf=dnf, sleep="")
+    status, log = run_installer(tmp_path, "--compute-node", dnf=dnf, sleep="")
     assert log[0] == "dnf install -y epel-release"
     assert (status == 0) == succeeds

@@ -180,7 +180,7 @@ def test_where_the_bucket_keeps_each_file(tmp_path):
     )
     (rundir / "restart").symlink_to("../ExtData/GEOSCHEM_RESTARTS/GC_14.7.0/r.nc4")
     needs = needs_of(rundir, *JULY, rundir / "restart")
-    assert [entry.store and entry.store.url_of(entry.path) for entry in survey(needs).entries] == [
+    assert [entry.source for entry in survey(needs).entries] == [
         "s3://gcgrid/GEOSCHEM_RESTARTS/GC_14.7.0/r.nc4",
         "s3://gcgrid/GEOS_C720/a.nc",
         "s3://gcgrid/HEMCO/b.nc",

@@ -92,7 +92,7 @@ def _document(entry: "Entry") -> dict[str, object]:
         "path": entry.path,
         "status": entry.status,
         "bytes": entry.remote.size if entry.remote and entry.size is None else entry.size,
-        "source": entry.store.url_of(entry.path) if entry.store else None,
+        "source": entry.source,
         "substitute": entry.substitute,
         "damage": entry.damage or None,
     }

@@ -17,6 +17,14 @@ TRIES = 4
 FIX = "Use a machine that reaches the internet, or name a mirror in AWS_ENDPOINT_URL_S3."
 
 
+# The URLs of one file or folder in buckets that are laid out alike. The first to have it counts.
+Alike = tuple[str, ...]
+
+
+class NoSuchBucket(AircaskError):
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Remote:
     bucket: str
@@ -31,8 +39,8 @@ class Remote:
 class Buckets:
     def __init__(self, parallel: int) -> None:
         self.parallel = parallel
-        # By a folder's URL and a name in it. A sub-folder has None.
-        self._listings: dict[str, dict[str, Remote | None]] = {}
+        # By a folder and a name in it. A sub-folder has None.
+        self._listings: dict[Alike, dict[str, Remote | None]] = {}
         settings = Config(
             signature_version=UNSIGNED,
             defaults_mode="legacy",  # a user's "auto" would ask the metadata service
@@ -47,22 +55,36 @@ class Buckets:
             fix = "Correct or unset your AWS_ variables. No account is needed."
             raise AircaskError(f"cannot set up a client for S3: {error}", fix) from None
 
-    def find(self, url: str) -> Remote | None:
-        folder, _, name = url.rpartition("/")
-        return self.names_in(f"{folder}/").get(name)
+    def find(self, urls: Alike) -> Remote | None:
+        name = urls[0].rpartition("/")[2]
+        return self.names_in(tuple(url.removesuffix(name) for url in urls)).get(name)
 
-    def names_in(self, folder: str) -> dict[str, Remote | None]:
-        if folder not in self._listings:
-            self._listings[folder] = dict(self._list(folder, Delimiter="/"))
-        return self._listings[folder]
+    def names_in(self, folders: Alike) -> dict[str, Remote | None]:
+        if folders not in self._listings:
+            found = self._list_all(folders, Delimiter="/")
+            self._listings[folders] = {name: remote for _, name, remote in reversed(found)}
+        return self._listings[folders]
 
-    def list_ahead(self, folders: Iterable[str]) -> None:
+    def list_ahead(self, folders: Iterable[Alike]) -> None:
         with ThreadPoolExecutor(self.parallel) as pool:
             list(pool.map(self.names_in, folders))
 
-    def files_under(self, folder: str) -> list[str]:
-        """At any depth. The names are the bucket's own, and not yet fit to be paths."""
-        return [name for name, _ in self._list(folder)]
+    def files_under(self, folders: Alike) -> dict[str, str]:
+        """At any depth, each with a folder that has it. The names are not yet fit to be paths."""
+        return {name: folder for folder, name, _ in self._list_all(folders)}
+
+    def _list_all(self, folders: Alike, **options: str) -> list[tuple[str, str, Remote | None]]:
+        """A mirror need not have every bucket. One that is there must answer."""
+        found: list[tuple[str, str, Remote | None]] = []
+        absent = []
+        for folder in folders:
+            try:
+                found += ((folder, *item) for item in self._list(folder, **options))
+            except NoSuchBucket as error:
+                absent.append(error)
+        if len(absent) == len(folders):
+            raise absent[0]
+        return found
 
     def _list(self, folder: str, **options: str) -> Iterator[tuple[str, Remote | None]]:
         bucket, _, prefix = folder.removeprefix("s3://").partition("/")
@@ -85,6 +107,7 @@ def explained(what: str) -> Iterator[None]:
         code = error.response.get("Error", {}).get("Code")
         if code in ("PreconditionFailed", "412"):
             raise AircaskError(f"{what}: it has just changed in the bucket") from None
-        raise AircaskError(f"{what}: the server answers {code!r:.60}") from None
+        kind = NoSuchBucket if code == "NoSuchBucket" else AircaskError
+        raise kind(f"{what}: the server answers {code!r:.60}") from None
     except BotoCoreError as error:
         raise AircaskError(f"{what}: {error}", FIX) from None

@@ -21,13 +21,13 @@ class Input:
 
 @dataclass(frozen=True)
 class Store:
-    """A folder that mirrors part of a public bucket. Nothing is fetched to any other place."""
+    """A folder that mirrors part of public buckets. Nothing is fetched to any other place."""
 
-    url: str  # s3://BUCKET/PREFIX/
+    urls: Sequence[str]  # s3://BUCKET/PREFIX/; a file comes from the first that has it
     folder: str
 
-    def url_of(self, path: str) -> str:
-        return self.url + path[len(self.folder) + 1 :]
+    def urls_of(self, path: str) -> tuple[str, ...]:
+        return tuple(url + path[len(self.folder) + 1 :] for url in self.urls)
 
 
 @dataclass(frozen=True)

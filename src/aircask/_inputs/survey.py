@@ -30,6 +30,13 @@ class Entry:
         return self.input.path
 
     @property
+    def source(self) -> str | None:
+        """Where the file is, or else where it would be looked for first."""
+        if self.remote:
+            return str(self.remote)
+        return self.store.urls_of(self.path)[0] if self.store else None
+
+    @property
     def can_be_fetched(self) -> bool:
         return (self.size is None or bool(self.damage)) and self.remote is not None
 
@@ -59,7 +66,7 @@ def survey(needs: Needs, buckets: "Buckets | None" = None, opens: bool = True) -
 
     def entry_of(file: Input) -> Entry:
         store = store_of(posixpath.dirname(file.path))
-        remote = buckets.find(store.url_of(file.path)) if buckets and store else None
+        remote = buckets.find(store.urls_of(file.path)) if buckets and store else None
         size = _size(file.path)
         is_meant_to_be_empty = remote is not None and remote.size == size == 0
         damage = damage_of(file.path) if opens and not is_meant_to_be_empty else ""
@@ -69,14 +76,14 @@ def survey(needs: Needs, buckets: "Buckets | None" = None, opens: bool = True) -
     def names_anywhere(folder: str) -> Collection[str]:
         if not buckets or not (store := store_of(folder)):
             return names_here(folder)
-        return {*names_here(folder), *buckets.names_in(store.url_of(f"{folder}/"))}
+        return {*names_here(folder), *buckets.names_in(store.urls_of(f"{folder}/"))}
 
     files = {file.path: file for file in needs.files}
     if buckets:
         for file in _files_of_folders(needs, buckets, found.notes):
             files.setdefault(file.path, file)
         folders = {posixpath.dirname(path) for path in files}
-        buckets.list_ahead(store.url_of(f"{f}/") for f in folders if (store := store_of(f)))
+        buckets.list_ahead(store.urls_of(f"{f}/") for f in folders if (store := store_of(f)))
     entries = {path: entry_of(file) for path, file in files.items()}
 
     for entry in list(entries.values()):
@@ -94,8 +101,7 @@ def _files_of_folders(needs: Needs, buckets: "Buckets", notes: list[str]) -> Ite
     for folder, patterns in needs.folders.items():
         if not (store := needs.store_of(folder)):
             continue
-        url = store.url_of(f"{folder}/")
-        for name in buckets.files_under(url):
+        for name, url in buckets.files_under(store.urls_of(f"{folder}/")).items():
             if not _stays_inside(name):
                 notes.append(f"{url} holds {name!r:.200}, which is no name for a file in {folder}")
             elif any(fnmatchcase(name, pattern) for pattern in patterns):

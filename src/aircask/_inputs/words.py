@@ -78,7 +78,8 @@ def warnings(found: Survey) -> Iterator[str]:
 def unobtainable(found: Survey) -> Iterator[str]:
     for entries in by_group(e for e in found.having("missing") if not e.remote).values():
         store, path = entries[0].store, entries[0].path
-        why = f"the bucket lacks {store.url_of(path)}" if store else "no bucket has it"
+        asked = " and ".join(store.urls_of(path)) if store else ""
+        why = f"the bucket lacks {asked}" if asked else "no bucket has it"
         yield f"there is no {some(entries)}, and {why}. Correct the dates or the path, or bring it"
 
 

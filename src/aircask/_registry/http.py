@@ -42,6 +42,10 @@ class Interrupted(AircaskError):
     pause = 0.0
 
 
+class Refused(AircaskError):
+    """The registry has answered, and another try would get the same."""
+
+
 class Unreachable(AircaskError):
     """There is no way to the registry from here."""
 
@@ -274,9 +278,9 @@ class Session:
             error.pause = int(wait) if wait.isdecimal() else 0
             return error
         if response.status not in (401, 403):
-            return AircaskError(f"{answered}, about {self._reference}")
+            return Refused(f"{answered}, about {self._reference}")
         used = f"with the login from {self._login.source}" if self._login else "without a login"
-        return AircaskError(
+        return Refused(
             f"{self._reference} was refused {used} ({status})",
             "Check the name, and log in: "
             f"apptainer registry login --username USER oras://{self._reference.host}",

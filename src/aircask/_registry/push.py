@@ -13,6 +13,7 @@ from aircask._image import sif
 from aircask._image.manifest import Manifest
 from aircask._image.reading import open_image
 from aircask._registry import archive, oci, sbom, signing, store, tags
+from aircask._registry.http import Refused
 from aircask._registry.reference import Reference, is_reference
 from aircask._registry.repository import Repository
 from aircask._registry.signing import PrivateKey
@@ -28,7 +29,7 @@ class Pushed:
     sif_sha256: str | None  # of the file in the registry, which signing changes
     name: str
     target: str
-    sbom_digest: str
+    sbom_digest: str | None  # None if the registry would not take it
     packages: list[object]
 
 
@@ -82,7 +83,7 @@ def _push_sif(name: str, reference: Reference, key: PrivateKey | None, scratch: 
 
 
 def _push_oci(name: str, reference: Reference, key: PrivateKey | None, scratch: Path) -> Pushed:
-    if key:
+    if key and key.password is not None:
         signing.find_cosign()
     path = Path(name).expanduser()
     if path.is_file():
@@ -117,7 +118,12 @@ def _publish(
     reference = repository.reference
     assert reference.tag
     repository.put_manifest(listing.content, listing.digest)
-    sbom_digest = _attach_sbom(repository, listing.descriptor, manifest)
+    try:
+        sbom_digest = _attach_sbom(repository, listing.descriptor, manifest)
+    except Refused as refusal:
+        sbom_digest = None
+        say(f"warning: the SBOM is not attached, since {refusal.message}")
+        say("`aircask sbom` prints it from the image itself")
     if key:
         signing.sign_oci(repository, listing.digest, key)
     earlier = repository.manifest(reference.tag)

@@ -9,7 +9,15 @@ from typing import BinaryIO
 from aircask._cli._output import say
 from aircask._errors import AircaskError
 from aircask._registry import oci
-from aircask._registry.http import Interrupted, Session, follow, read_document, read_some, retrying
+from aircask._registry.http import (
+    Interrupted,
+    Refused,
+    Session,
+    follow,
+    read_document,
+    read_some,
+    retrying,
+)
 from aircask._registry.progress import transfer
 from aircask._registry.reference import DIGEST, TAG, Reference
 from aircask._registry.store import file_sha256
@@ -58,7 +66,10 @@ class Repository:
 
     def referrers(self, digest: str) -> bytes | None:
         """None from a registry that is older than this part of the protocol."""
-        found = self._document(f"referrers/{digest}", {}, absent=(400, 404, 405, 406))
+        try:
+            found = self._document(f"referrers/{digest}", {})
+        except Refused:  # such registries answer 400, 405 or 406, and Harbor 2.7 even 401
+            return None
         return found[0] if found else None
 
     def tags(self) -> list[str]:

@@ -6,7 +6,6 @@ Neither tool is given anything that needs the network: no key server, transparen
 import base64
 import json
 import os
-import secrets
 import shutil
 import sys
 import tempfile
@@ -27,6 +26,8 @@ from aircask._registry.repository import Repository
 SIF_SIGNATURE = 0x4005
 PAYLOAD = "application/vnd.dev.cosign.simplesigning.v1+json"
 SIGNATURE = "dev.cosignproject.cosign/signature"
+OLD_BUNDLES = "--new-bundle-format=false"
+ED25519 = b"MC4CAQAwBQYDK2Vw"  # how every such key begins in PEM form
 LARGEST_KEY = 1 << 16
 MAKE_KEYS = "`cosign generate-key-pair` makes a pair, as does `openssl genpkey`."
 
@@ -69,8 +70,8 @@ def _objection(*command: str | Path, password: str | None = None) -> str | None:
     return printable(last_line(done).removeprefix("FATAL:")) if done.returncode else None
 
 
-def _sign_with(key: PrivateKey, *command: str | Path, password: str | None = None) -> None:
-    if objection := _objection(*command, password=password or key.password):
+def _sign_with(key: PrivateKey, *command: str | Path) -> None:
+    if objection := _objection(*command, password=key.password):
         raise AircaskError(f"could not sign with {key.path}: {objection}")
 
 
@@ -116,8 +117,8 @@ def find_cosign() -> str:
     if program := shutil.which("cosign"):
         return program
     raise AircaskError(
-        "the signatures of docker:// images need cosign 3, which is not on the PATH",
-        "conda-forge has it. Images at oras:// need only Apptainer.",
+        "the signatures of docker:// images need cosign, which is not on the PATH",
+        "Debian and conda-forge have it. Images at oras:// need only Apptainer.",
     )
 
 
@@ -131,20 +132,30 @@ def _signatures(repository: Repository, digest: str) -> list[oci.Descriptor]:
     return list(found.layers) if isinstance(found, oci.ImageManifest) else []
 
 
-def _sign_blob(payload: bytes, key: PrivateKey) -> str:
+def _cosign(command: str, *since_2_6: str) -> list[str]:
+    """Newer releases must be told to keep to what older ones did. Debian's give no version."""
     cosign = find_cosign()
+    is_newer = "--use-signing-config" in ask([cosign, "sign-blob", "--help"]).stdout
+    return [cosign, command, *since_2_6 * is_newer]
+
+
+def _sign_blob(payload: bytes, key: PrivateKey) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        blob, signature, own_form = Path(folder, "blob"), Path(folder, "signature"), key.path
+        blob, signature = Path(folder, "blob"), Path(folder, "signature")
         blob.write_bytes(payload)
-        password = secrets.token_hex() if key.password is None else key.password
-        if key.password is None:  # cosign signs only with keys that it has encrypted
-            own_form = Path(folder, "imported.key")
-            prefix = f"--output-key-prefix={own_form.with_suffix('')}"
-            _sign_with(key, cosign, "import-key-pair", "--key", key.path, prefix, password=password)
-        offline = ["--use-signing-config=false", "--new-bundle-format=false", "--tlog-upload=false"]
-        files = [f"--key={own_form}", f"--output-signature={signature}", str(blob)]
-        _sign_with(key, cosign, "sign-blob", *offline, *files, password=password)
-        return signature.read_text().strip()
+        if key.password is not None:
+            sign = _cosign("sign-blob", "--use-signing-config=false", OLD_BUNDLES)
+            files = [f"--key={key.path}", f"--output-signature={signature}", str(blob)]
+            _sign_with(key, *sign, "--tlog-upload=false", *files)
+            return signature.read_text().strip()
+        # cosign signs only with keys that it has encrypted, and Debian 13's cannot import one.
+        if ED25519 in key.path.read_bytes():
+            sign = ["pkeyutl", "-sign", "-rawin", "-inkey", str(key.path), "-out", str(signature)]
+            _sign_with(key, "openssl", *sign, "-in", blob)
+        else:
+            sign = ["dgst", "-sha256", "-sign", str(key.path), "-out", str(signature)]
+            _sign_with(key, "openssl", *sign, blob)
+        return base64.b64encode(signature.read_bytes()).decode()
 
 
 def sign_oci(repository: Repository, digest: str, key: PrivateKey) -> None:
@@ -177,9 +188,8 @@ def _fault(payload: bytes, signature: str, digest: str, key: Path) -> str | None
         blob, file = Path(folder, "blob"), Path(folder, "signature")
         blob.write_bytes(payload)
         file.write_bytes(base64.b64encode(decoded))
-        offline = ["--insecure-ignore-tlog", "--new-bundle-format=false"]
         files = [f"--key={key}", f"--signature={file}", str(blob)]
-        return _objection(find_cosign(), "verify-blob", *offline, *files)
+        return _objection(*_cosign("verify-blob", OLD_BUNDLES), "--insecure-ignore-tlog", *files)
 
 
 def verify_oci(repository: Repository, digest: str, key: Path) -> None:

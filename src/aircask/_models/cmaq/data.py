@@ -34,4 +34,4 @@ def needs_of(job: Job) -> Needs:
             "Set it with setenv, to a path that no command computes.",
         )
     folder = posixpath.normpath(named)
-    return Needs(files, [Store(benchmark.source, folder)], {folder: benchmark.only}, notes)
+    return Needs(files, [Store([benchmark.source], folder)], {folder: benchmark.only}, notes)

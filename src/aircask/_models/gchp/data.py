@@ -1,4 +1,4 @@
-"""A run's input files, and where GEOS-Chem's public bucket keeps them."""
+"""A run's input files, and where GEOS-Chem's public buckets keep them."""
 
 import os
 import posixpath
@@ -23,7 +23,7 @@ from aircask._models.gchp.extdata import (
     parse_extdata,
 )
 from aircask._models.gchp.imports import is_weather
-from aircask._models.gchp.places import BUCKET, Places, behind_links
+from aircask._models.gchp.places import Places, behind_links, store
 from aircask._models.gchp.rundir import RunDir
 
 
@@ -76,7 +76,7 @@ def _stores(
     roots = {"HcoDir": "HEMCO", tables.hemco_root(rundir).name: "HEMCO"}
     roots |= {"ChemDir": "CHEM_INPUTS", tables.chemistry_root(rundir).name: "CHEM_INPUTS"}
     for name, in_the_bucket in roots.items():
-        yield Store(f"{BUCKET}{in_the_bucket}/", place.of(name))
+        yield store(f"{in_the_bucket}/", place.of(name))
     restarts = [posixpath.dirname(behind_links(str(restart)))] if restart else []
     for folder in (place.of("MetDir"), *restarts, *map(place.of, roots), *folders):
         yield from place.stores(folder)

@@ -1,4 +1,4 @@
-"""From a run's own names for its inputs to the data's folders, and to GEOS-Chem's public bucket."""
+"""From a run's own names for its inputs to the data's folders, and to GEOS-Chem's buckets."""
 
 import os
 import posixpath
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aircask._inputs.needs import Store
 
-BUCKET = "s3://gcgrid/"
+BUCKETS = ("s3://gcgrid/", "s3://geos-chem/")  # laid out alike
 _IN_THE_BUCKET = re.compile(
     r"(.*)/((?:HEMCO|CHEM_INPUTS|GEOSCHEM_RESTARTS|GEOS_[0-9C][^/]*)(/.*)?)"
 )
@@ -32,10 +32,14 @@ class Places:
     def stores(self, folder: str) -> Iterator[Store]:
         """Those that the folder's own path shows."""
         if found := _IN_THE_BUCKET.fullmatch(folder):
-            yield Store(f"{BUCKET}{found[2]}/", folder)
+            yield store(f"{found[2]}/", folder)
             # Rows also reach the data's root by ../.. or by its full path.
             if found[1] and not f"{self.rundir}/".startswith(f"{found[1]}/"):
-                yield Store(BUCKET, found[1])
+                yield store("", found[1])
+
+
+def store(prefix: str, folder: str) -> Store:
+    return Store([bucket + prefix for bucket in BUCKETS], folder)
 
 
 def behind_links(path: str) -> str:
