@@ -1,15 +1,13 @@
 """An image's MPI on two nodes, over a libfabric that only the nodes have."""
 
-import asyncio
 import json
 import re
 import shutil
 import subprocess
 
 import pytest
-import rattler
 
-from aircask._paths import cache_dir
+from tests.lab.tools import installed
 
 PREFIX = "/opt/site/libfabric"
 
@@ -17,24 +15,13 @@ PREFIX = "/opt/site/libfabric"
 @pytest.fixture(scope="module")
 def newer():
     """conda-forge's libfabric, which is newer than the image's."""
-    prefix = cache_dir() / "tests" / "libfabric-2.6"
-
-    async def install():
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(
-            ["conda-forge"], ["libfabric1 2.6.*"], virtual_packages=machine
-        )
-        await rattler.install(records, prefix, show_progress=False)
-
-    if not (prefix / "lib" / "libfabric.so.1").exists():
-        asyncio.run(install())
-    return prefix
+    return installed("libfabric1", "2.6.*")
 
 
-def run_on_two_nodes(lab, image, *options):
+def run_on_two_nodes(lab, image, *options, env=None):
     folder = lab.workdir()
     command = ["aircask", "run", lab.share(image), "-n", 2, *options, "--", "aircask-smoke"]
-    ran = lab.run(["salloc", "--quiet", "--nodes=2", *command], cwd=folder, timeout=180)
+    ran = lab.run(["salloc", "--quiet", "--nodes=2", *command], cwd=folder, env=env, timeout=400)
     return ran, json.loads((folder / "aircask-run.json").read_text())["fabric"]
 
 
@@ -48,12 +35,12 @@ def test_a_newer_library_that_the_login_node_lacks(lab, image, newer):
 
 def test_the_distributions_library(lab, image):
     query = ["dpkg-query", "--show", "--showformat=${Version}", "libfabric1"]
-    installed = re.match(r"\d+\.\d+", subprocess.run(query, capture_output=True, text=True).stdout)
-    if not installed:
+    release = re.match(r"\d+\.\d+", subprocess.run(query, capture_output=True, text=True).stdout)
+    if not release:
         pytest.skip("needs Debian's libfabric1")
     ran, fabric = run_on_two_nodes(lab, image, "--netstack", "host")
     assert ran.returncode == 0, ran.stderr
-    assert (fabric["netstack"], fabric["libfabric_version"]) == ("host", installed[0])
+    assert (fabric["netstack"], fabric["libfabric_version"]) == ("host", release[0])
     assert fabric["proved"] is True
 
 
@@ -96,3 +83,24 @@ def test_a_library_that_only_the_loader_can_fault_gives_way_to_the_images(lab, i
     assert ran.returncode == 0, ran.stderr
     assert "undefined symbol: getifaddrz" in ran.stderr
     assert (fabric["netstack"], fabric["proved"]) == ("image", True)
+
+
+@pytest.mark.slow
+def test_a_library_that_fails_the_proof_gives_way_to_the_next(lab, image, newer):
+    """It loads, and lacks the provider that MPI needs."""
+    broken = lab.workdir() / "lib"
+    shutil.copytree(newer / "lib", broken, symlinks=True)
+    library = (broken / "libfabric.so.1").resolve()
+    library.write_bytes(library.read_bytes().replace(b"ofi_rxm\0", b"ofi_rxz\0"))
+
+    both = {"LD_LIBRARY_PATH": f"{broken}:{lab.share(newer)}/lib"}
+    ran, fabric = run_on_two_nodes(lab, image, "--netstack", "host", env=both)
+    assert ran.returncode == 0, ran.stderr
+    assert f"passed over {broken}/libfabric.so.1: MPI did not start" in ran.stderr
+    assert (fabric["netstack"], fabric["libfabric_version"]) == ("host", "2.6")
+    assert (fabric["provider"], fabric["proved"]) == ("tcp;ofi_rxm", True)
+
+    ran, fabric = run_on_two_nodes(lab, image, "--netstack", "host", "--host-prefix", broken)
+    assert (ran.returncode, ran.stdout, fabric["proved"]) == (125, "", False)
+    assert f"cannot be used: {broken}/libfabric.so.1: MPI did not start" in ran.stderr
+    assert lab.leftovers() == []

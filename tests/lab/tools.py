@@ -12,20 +12,25 @@ from tests.lab.systems import built
 VERSIONS = {"actionlint": "1.7.*", "cosign": "3.0.*", "nccmp": "1.*"}
 
 
-def tool(name):
-    prefix = cache_dir() / "tests" / name
-    whole = prefix / f"installed-{VERSIONS[name].rstrip('.*')}"
+def installed(name, version):
+    """The prefix of a package and all that it needs."""
+    prefix = cache_dir() / "tests" / f"{name}-{version.rstrip('.*')}"
+    whole = prefix / "installed"
 
     async def install():
         machine = rattler.VirtualPackage.detect()
-        spec = f"{name} {VERSIONS[name]}"
+        spec = f"{name} {version}"
         records = await rattler.solve(["conda-forge"], [spec], virtual_packages=machine)
         await rattler.install(records, prefix, show_progress=False)
 
     if not whole.exists():
         asyncio.run(install())
         whole.touch()
-    return prefix / "bin" / name
+    return prefix
+
+
+def tool(name):
+    return installed(name, VERSIONS[name]) / "bin" / name
 
 
 def debian_tool(name, release):

@@ -101,7 +101,7 @@ def open_rig(request: RunRequest, say: Callable[[str], None]) -> Iterator[Rig]:
             raise InputError("there is one rank, and nothing to measure", "Ask for two or more.")
         for note in plan.notes:
             say(note)
-        yield Rig(session, plan, fabric_in_use(session, plan, say))
+        yield Rig(session, *fabric_in_use(session, plan, say))
 
 
 def check_writable(path: Path, make_folder: bool = False) -> None:

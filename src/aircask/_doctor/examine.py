@@ -56,11 +56,15 @@ def _try_image(name: str, request: FabricRequest, node: Node, start: bool) -> It
         ):
             fabric = plan.fabric
             yield Check(stage, "ok", f"starts, with the {fabric.netstack}'s network libraries")
-            for note in fabric.notes:
-                fix = "Runs work all the same. `aircask run --dry-run` shows the whole plan."
-                yield Check("plan", "warn", note, fix)
-            stage = "mpi"
-            in_use = replace(prove(session, plan), doubt=None, proved=False)
+            yield from map(_warning, fabric.notes)
+            stage, later = "mpi", list[str]()
+            in_use = replace(prove(session, plan, later.append)[1], doubt=None, proved=False)
+        yield from map(_warning, later)
         yield Check(stage, "ok", f"two ranks, threads and windows work: {describe(in_use)}")
     except AircaskError as error:
         yield Check(stage, "fail", error.message, error.fix or "Mend what the message names.")
+
+
+def _warning(note: str) -> Check:
+    fix = "Runs work all the same. `aircask run --dry-run` shows the whole plan."
+    return Check("plan", "warn", note, fix)

@@ -12,7 +12,7 @@ from aircask._facts.slurm import read_allocation
 from aircask._image.reading import open_image
 from aircask._launch import signals
 from aircask._launch.agent import Agent
-from aircask._launch.session import Session, open_session
+from aircask._launch.session import Session, open_session, settle
 from aircask._launch.step import run_step
 from aircask._plan import proof
 from aircask._plan.request import RunRequest
@@ -63,13 +63,15 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
         for note in plan.notes:
             say(note)
         record.add_plan(plan, allocation)
+        plan, in_use = fabric_in_use(session, plan, say)
+        record.add_plan(plan, allocation)  # it may have other libraries by now
         tuning, profile = find_tuning(request.tuning, plan, say), None
         record.content.tuning = tuning.as_used() if tuning else None
         if request.profile:
             from aircask._bench.profile import Profile
 
             profile = Profile(plan, session.agents)
-        record.add_start(fabric_in_use(session, plan, say))
+        record.add_start(in_use)
         # After the proof, which is neither tuned nor profiled.
         if tuning:
             plan = tuning.applied_to(plan, session.agents.state / "tuning", session.agents)
@@ -85,21 +87,39 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
         return outcome.status
 
 
-def fabric_in_use(session: Session, plan: Plan, say: Callable[[str], None]) -> proof.FabricInUse:
+def fabric_in_use(
+    session: Session, plan: Plan, say: Callable[[str], None]
+) -> tuple[Plan, proof.FabricInUse]:
     if not proof.needs_proof(plan):
-        return proof.as_planned(plan)
-    in_use = prove(session, plan)
+        return plan, proof.as_planned(plan)
+    plan, in_use = prove(session, plan, say)
     shape = f"{_count(plan.ranks, 'rank')} on {_count(len(plan.nodes), 'node')}"
     say(f"{shape}: {proof.describe(in_use)}")
-    return in_use
+    return plan, in_use
 
 
 def _count(number: int, thing: str) -> str:
     return f"{number} {thing}{'s' * (number != 1)}"
 
 
-def prove(session: Session, plan: Plan) -> proof.FabricInUse:
-    """May be called again, with another plan."""
+def prove(
+    session: Session, plan: Plan, say: Callable[[str], None]
+) -> tuple[Plan, proof.FabricInUse]:
+    """A host stack that fails gives way to the next, which must prove the same fabric."""
+    while True:
+        try:
+            return plan, _run_probe(session, plan)
+        except proof.ProofFailed as failure:
+            if plan.fabric.stack_id is None:
+                raise
+            session.rejected[plan.fabric.stack_id] = failure.message
+        said, plan = plan.notes, settle(session)
+        for note in plan.notes:
+            if note not in said:
+                say(note)
+
+
+def _run_probe(session: Session, plan: Plan) -> proof.FabricInUse:
     name = f"proof-{len(session.rejected)}"
     report_path = session.agents.state / f"{name}.json"
     plan = proof.plan_proof(plan, report_path)
@@ -119,6 +139,7 @@ def prove(session: Session, plan: Plan) -> proof.FabricInUse:
             return proof.judge_proof(plan, json.loads(report))
     said = "".join(f"\n  {line}" for line in lines[:40] if line.strip("- "))
     raise proof.ProofFailed(
-        f"MPI did not start over {plan.fabric.name} with the {plan.fabric.netstack}'s libraries, "
-        f"so the program was not run. `aircask doctor` checks a node. The ranks said:{said}"
+        f"MPI did not start over {plan.fabric.name} with the {plan.fabric.netstack}'s libraries. "
+        f"The ranks said:{said}",
+        "The program was not run. `aircask doctor` checks a node.",
     )

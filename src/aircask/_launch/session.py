@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from aircask._errors import InputError
 from aircask._fabrics import Fabric, load_fabrics
-from aircask._facts.machine import Machine
 from aircask._facts.node import Node
 from aircask._facts.slurm import Allocation
 from aircask._facts.workplace import folders_on_the_way, needed_folders, working_directory
 from aircask._image.reading import Image
-from aircask._instances import Instance, find_instance, recognise
+from aircask._instances import find_instance, recognise
 from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents, AgentsLost
 from aircask._plan.request import RunRequest
@@ -23,11 +22,11 @@ from aircask._plan.shape import nodes_to_use
 
 @dataclass
 class Session:
-    """Agents on the nodes, and what is known of those nodes."""
+    """Agents on the nodes, what is known of those nodes, and the host stacks that have failed."""
 
     agents: Agents
-    nodes: tuple[Node, ...]
-    instances: dict[Machine, Instance | None] = field(default_factory=dict)
+    request: RunRequest
+    facts: Facts
     rejected: dict[str, str] = field(default_factory=dict)
 
 
@@ -43,35 +42,27 @@ def open_session(
             raise InputError(f"cannot bind {path}: it does not exist")
         folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
 
-    session = _start(nodes_to_use(request, allocation), request, allocation, fabrics)
-    with closing(session.agents):
-        facts = Facts(
-            image,
-            allocation,
-            session.nodes,
-            fabrics,
-            session.instances,
-            workdir,
-            folders,
-            dict(os.environ),
-        )
-        yield session, _settle(session, request, facts)
+    named = find_instance(request.instance) if request.instance else None
+    agents, nodes = _start(nodes_to_use(request, allocation), request, allocation, fabrics)
+    with closing(agents):
+        machines = {node.machine for node in nodes}
+        instances = {machine: named or recognise(machine) for machine in machines}
+        environ = dict(os.environ)
+        facts = Facts(image, allocation, nodes, fabrics, instances, workdir, folders, environ)
+        session = Session(agents, request, facts)
+        yield session, settle(session)
 
 
 def _start(
     count: int, request: RunRequest, allocation: Allocation | None, fabrics: Mapping[str, Fabric]
-) -> Session:
-    named = find_instance(request.instance) if request.instance else None
-
-    def survey(slurm_mpi: str | None) -> Session:
+) -> tuple[Agents, tuple[Node, ...]]:
+    def survey(slurm_mpi: str | None) -> tuple[Agents, tuple[Node, ...]]:
         with ExitStack() as on_failure:
             agents = on_failure.enter_context(closing(Agents(count, slurm_mpi)))
             nodes = tuple(agents.ask_all(Agent.survey, fabrics, request.fabric, count == 1))
             agents.names = [node.name for node in nodes]
-            machines = {node.machine for node in nodes}
-            instances = {machine: named or recognise(machine) for machine in machines}
             on_failure.pop_all()
-        return Session(agents, nodes, instances)
+        return agents, nodes
 
     # The agents' own step shows whether Slurm's PMIx works on the nodes, and what it offers.
     if wants_pmix(request.launcher, allocation):
@@ -80,9 +71,9 @@ def _start(
     return survey("none" if allocation else None)
 
 
-def _settle(session: Session, request: RunRequest, facts: Facts) -> Plan:
+def settle(session: Session) -> Plan:
     """Plan, and plan again for as long as the image's loader refuses the host's libraries."""
-    agents = session.agents
+    agents, request, facts = session.agents, session.request, session.facts
     while True:
         plan = plan_run(request, facts, session.rejected)
         shared = agents.ask(
