@@ -51,7 +51,7 @@ def write(path, variables, attributes=None, format="NETCDF4"):
 def ioapi(path, ozone, **header):
     flags = [[[2015356, hour * 10000]] for hour in range(len(ozone))]
     variables = {
-        "TFLAG": (np.int32(flags), {"dimensions": ("TSTEP", "VAR", "DATE-TIME")}),
+        "TFLAG": (np.int32(flags).reshape(-1, 1, 2), {"dimensions": ("TSTEP", "VAR", "DATE-TIME")}),
         "O3": (
             np.float32(ozone),
             {"dimensions": ("TSTEP", "LAY", "ROW", "COL"), "units": "ppmV  "},

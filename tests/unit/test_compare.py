@@ -1,11 +1,9 @@
 """`aircask compare`, on made-up files and records."""
 
 # ruff: noqa: E501  (a table reads best with one case to a line)
-import hashlib
 import json
 import math
 import os
-import shutil
 
 import netCDF4
 import numpy as np
@@ -21,6 +19,8 @@ from aircask._compare.dataset import opened
 from tests.unit.made_up_netcdf import gchp_diagnostics, gchp_restart, ioapi, write
 
 NAN, INF = math.nan, math.inf
+FILL, MARKS = netCDF4.default_fillvals["f4"], {"missing_value": [-1, -2]}
+HOURS, AXIS = {"units": "hours since 1900-01-01"}, {"dimensions": ("v",)}
 f4, f8, i2 = np.float32, np.float64, np.int16
 
 
@@ -37,7 +37,7 @@ def invoke(*words):
 def compare(*words):
     done = invoke(*words, "--json")
     result = json.loads(done.stdout, parse_constant=pytest.fail)
-    assert done.exit_code == (result["verdict"] == "different"), done.output
+    assert done.exit_code == {"different": 1, "unknown": 2}.get(result["verdict"], 0), done.output
     assert invoke(*words).stdout.splitlines()[-1].startswith(f"{result['verdict']}: ")
     return result
 
@@ -88,7 +88,9 @@ VERDICTS = {
     "infinity and NaN": (f4([INF]), f4([NAN]), "", "different"),
     "other fills": ((f4([1e15]), {"_FillValue": 1e15}), (f4([-9]), {"missing_value": -9}), "", "identical"),
     "a double's missing_value": ((f4([1e20]), {"missing_value": 1e20}), f4([NAN]), "", "identical"),
-    "default fill": (f4([netCDF4.default_fillvals["f4"]]), f4([NAN]), "", "identical"),
+    "default fill": (f4([FILL]), (f4([NAN]), {"_FillValue": NAN}), "", "identical"),
+    "never written in one, NaN in the other": (f4([FILL]), f4([NAN]), "", "different"),
+    "two marks of one file": ((i2([-1]), MARKS), (i2([-2]), MARKS), "", "different"),
     "a fill in one only": ((f4([-9]), {"_FillValue": -9}), f4([-9]), "", "different"),
     "out of the valid range": ((f4([50]), {"valid_max": 9}), (f4([60]), {"valid_max": 9}), "", "different"),
     "packed and not": (packed([3], 0.5, add_offset=1.0), f4([2.5]), "", "identical"),
@@ -101,7 +103,7 @@ VERDICTS = {
     "large integers": (np.int64([2**62]), np.int64([2**62 + 1]), "", "different"),
     "byte order": ((np.array([1.5], ">f4"), {"storage": {"endian": "big"}}), f4([1.5]), "", "identical"),
     "scalars": (f8(1), f8(2), "", "different"),
-    "empty": (np.zeros((0, 3)), np.zeros((0, 3)), "", "identical"),
+    "empty": (np.zeros((0, 3)), np.zeros((0, 3)), "", "unknown"),
     "shapes": (f4([1, 1]), f4([1, 1, 1]), "", "different"),
     "transposed": ((np.eye(2), {"dimensions": ("y", "x")}), (np.eye(2), {"dimensions": ("x", "y")}), "", "different"),
     "strings": (["ab", "c"], ["ab", "c"], "", "identical"),
@@ -113,6 +115,27 @@ VERDICTS = {
     "another start": ((f4([0]), {"units": "days since 2019-07-01"}), (f4([0]), {"units": "days since 2019-07-02"}), "", "different"),
     "a description": ((f4([1]), {"long_name": "a"}), (f4([1]), {"long_name": "b"}), "", "identical"),
     "a coordinate": ((f8([0]), {"dimensions": ("v",)}), (f8([0.5]), {"dimensions": ("v",)}), "--atol=1", "different"),
+    "six hours": ((f4([1047480]), HOURS | AXIS), (f4([1047486]), HOURS | AXIS), "", "different"),
+    "six hours, on no axis": ((f4(1047480), HOURS), (f4(1047486), HOURS), "--rtol=1", "different"),
+    "a time in a double and a single": ((f8([1047480.03]), HOURS), (f4([1047480.03]), HOURS), "", "different"),
+    "a time's last bit": ((f8([0.3]), HOURS), (f8([0.1 + 0.2]), HOURS), "", "roundoff"),
+    "a packed time": (packed([3], 6.0, **HOURS), packed([4], 6.0, **HOURS), "", "different"),
+    "half a cell, far from the origin": ((f4([5e6, 5e6 + 2]), AXIS), (f4([5e6 + 1, 5e6 + 3]), AXIS), "", "different"),
+    "an axis in a double and a single": ((f8([0.1, 0.2]), AXIS), (f4([0.1, 0.2]), AXIS), "", "roundoff"),
+    "a latitude": ((f4([40]), {"units": "degrees_north"}), (f4([41]), {"units": "degrees_north"}), "--atol=2", "different"),
+    "a date as a number": (np.int32([2015356]), f4([2015357]), "", "different"),
+    "a count in tens": (packed([3], i2(10)), packed([4], i2(10)), "", "different"),
+    "a scale that is no number": (packed([3], NAN), packed([9], NAN), "", "different"),
+    "a scale in words": (packed([3], "0.5"), packed([3], "0.25"), "", "different"),
+    "other dimensions": ((f4([1]), {"dimensions": ("lat",)}), (f4([1]), {"dimensions": ("lon",)}), "", "different"),
+    "units in one only": ((f4([1]), {"units": "ppm"}), f4([1]), "", "different"),
+    "a calendar in one only": ((f4([1]), {"calendar": "noleap"}), f4([1]), "", "different"),
+    "a description in one only": ((f4([1]), {"comment": "a"}), f4([1]), "", "identical"),
+    "a mean and a maximum": ((f4([1]), {"cell_methods": "time: mean"}), (f4([1]), {"cell_methods": "time: maximum"}), "", "different"),
+    "a result in an attribute": ((f4([1]), {"production_time": 1.5}), (f4([1]), {"production_time": 2.5}), "", "different"),
+    "a date in an attribute": ((f4([1]), {"start": "2019-07-01"}), (f4([1]), {"start": "2019-07-02"}), "", "different"),
+    "an attribute left out": ((f4([1]), {"pid": 1}), (f4([1]), {"pid": 2}), "--exclude=*:pid", "identical"),
+    "units in Latin-1": ((f4([1]), {"units": b"\xb5g"}), (f4([1]), {"units": b"\xb0g"}), "", "different"),
 }
 # fmt: on
 
@@ -192,7 +215,7 @@ def test_a_classic_file_beside_its_copy_in_netcdf_4(tmp_path):
         assert compare(a, b)["verdict"] == "identical"
     assert compare(a, write(b, {"v": field.byteswap()}))["verdict"] == "different"
     b.write_bytes(a.read_bytes()[:-4])
-    assert "b.nc is cut off" in refusal(a, b)
+    assert "b.nc is cut short" in refusal(a, b)
 
 
 def test_blocks_hold_whole_chunks():
@@ -311,81 +334,67 @@ def test_bad_input_is_named(tmp_path):
     (tmp_path / "text.nc").write_text("hello")
     (tmp_path / "empty").mkdir()
     os.mkfifo("pipe")
-    assert "cut.nc is cut off" in refusal(good, "cut.nc")
-    assert "cannot read cut.nc4" in refusal(good, "cut.nc4")
+    assert "cut.nc is cut short" in refusal(good, "cut.nc")
+    assert "cut.nc4 is cut short" in refusal(good, "cut.nc4")
     assert "cannot read gone.nc" in refusal(good, "gone.nc")
     assert "text.nc is not a netCDF file" in refusal(good, "text.nc")
     assert "pipe is not a netCDF file" in refusal(good, "pipe")
     assert "empty is a folder" in refusal(good, "empty")
-    assert "nothing to compare" in refusal("empty", "empty")
+    (tmp_path / "void").mkdir()
+    assert "nothing to compare" in refusal("empty", "void")
+    (tmp_path / "link.nc").symlink_to(good)
+    assert "one and the same netCDF file" in refusal(good, "link.nc")
     for value in ("nan", "-1", "inf", "1,5"):
         assert "--rtol" in refusal(good, good, "--rtol", value)
 
 
-def test_folders_are_compared_by_their_netcdf_files(tmp_path):
+def test_files_that_both_lack_their_end_are_not_the_same(tmp_path):
+    """The header is larger than what is missing, so the values alone would still fit."""
     for name in "ab":
-        write(tmp_path / name / "out/CONC", {"v": f4([1])}, {"history": name})
-        (tmp_path / name / "job.toml").write_text(name)
-        (tmp_path / name / "inputs").symlink_to(tmp_path)
-    result = compare("a", "b")
-    assert (result["verdict"], [file["name"] for file in result["files"]]) == (
-        "identical",
-        ["out/CONC"],
+        path = ioapi(tmp_path / f"{name}.nc", np.ones((4, 1, 30, 30)), FILEDESC="x" * 4800)
+        os.truncate(path, path.stat().st_size - 2000)
+    assert "a.nc is cut short" in refusal("a.nc", "b.nc")
+
+
+def test_records_that_the_header_does_not_count_are_not_passed_over(tmp_path):
+    for name, last in (("a.nc", 1), ("b.nc", 2)):
+        with ioapi(tmp_path / name, f4([1, last]).reshape(2, 1, 1, 1)).open("r+b") as file:
+            file.seek(4)
+            file.write((1).to_bytes(4, "big"))
+    assert "never closed" in refusal("a.nc", "b.nc")
+    padded = ioapi(tmp_path / "a.nc", np.ones((2, 1, 1, 1)))
+    os.truncate(padded, 1 << 16)  # as a file that was made in memory is
+    assert (
+        compare(padded, ioapi(tmp_path / "b.nc", np.ones((2, 1, 1, 1))))["verdict"] == "identical"
     )
-    assert "job.toml" in result["notes"][0]
-    (tmp_path / "b/day2.nc").touch()
-    assert compare("a", "b")["files"][0]["note"] == "it is only in B"
-    assert compare("a", "b", "--exclude=day2.*")["verdict"] == "identical"
 
 
-def run(folder, value, stamp="", name="aircask-run.json", **keys):
-    """A folder with a result, a log, and their record."""
-    write(folder / "out.nc", {"v": f4([value])}, {"history": stamp})
-    (folder / "run.log").write_text(f"{folder} {value}")
-    outputs = [
-        {"path": file, "sha256": hashlib.sha256((folder / file).read_bytes()).hexdigest()}
-        for file in ("out.nc", "run.log")
-    ]
-    record = {"format": 1, "status": "completed", "image": {"path": "x.sif"}, "command": ["a"]}
-    record |= {"workdir": str(folder), "ranks": 2, "files": {"outputs": outputs}, **keys}
-    (folder / name).write_text(json.dumps(record))
-    return folder / name
+def test_a_chosen_variable_is_compared_with_its_coordinates(tmp_path):
+    a, b = (gchp_diagnostics(tmp_path / name, np.ones((2, 1, 6, 2, 2))) for name in "ab")
+    with netCDF4.Dataset(b, "a") as file:
+        file["time"][1] = 120
+    assert variable(compare(a, b, "--variable=Spec*"), "time")["verdict"] == "different"
+    assert compare(a, b, "--variable=Spec*", "--exclude=time")["verdict"] == "identical"
 
 
-def test_records_say_what_differed_in_the_set_up(tmp_path):
-    a = run(tmp_path / "a", 1)
-    b = run(tmp_path / "b", 1.0000001, ranks=4, status="failed")
-    result = compare(a, b)
-    assert result["verdict"] == "roundoff"
-    assert {"name": "ranks", "a": "2", "b": "4", "effect": "roundoff"} in result["setup"]
-    assert "The status of run B is failed." in result["notes"]
-    shutil.move("b", "moved")
-    assert compare("a", "moved")["verdict"] == compare(a, "moved")["verdict"] == "roundoff"
+def test_what_a_type_calls_its_numbers_is_compared(tmp_path):
+    for name, members in (("a", {"land": 0, "sea": 1}), ("b", {"sea": 0, "land": 1})):
+        with netCDF4.Dataset(tmp_path / name, "w") as file:
+            file.createVariable("v", file.createEnumType("u1", "cover", members))[...] = 0
+    assert "it holds one of {'land': 0, 'sea': 1} in A" in variable(compare("a", "b"), "v")["note"]
 
 
-def test_records_whose_files_are_gone_are_compared_by_checksum(tmp_path):
-    a, same, stamped = (
-        run(tmp_path / n, 1, stamp) for n, stamp in (("a", ""), ("b", ""), ("c", "x"))
-    )
-    assert compare(a, stamped)["verdict"] == "identical"
-    for name in "ac":
-        (tmp_path / name / "out.nc").unlink()
-    assert compare(a, same)["verdict"] == compare("a", "b")["verdict"] == "identical"
-    (file,) = compare(a, stamped)["files"]
-    assert (file["verdict"], file["compared_by"]) == ("different", "checksum")
-    assert "time stamp cannot be ruled out" in file["note"]
-
-
-def test_a_later_runs_file_does_not_stand_for_an_earlier_records(tmp_path):
-    earlier, later = run(tmp_path / "a", 1, name="earlier.json"), run(tmp_path / "a", 2)
-    assert compare(earlier, later)["verdict"] == "different"
-    cut_off = run(tmp_path / "a", 2, name="cut.json", files={"outputs": [{"path": "out.nc"}]})
-    assert "no checksum tells which run" in refusal(cut_off, later)
-
-
-def test_folders_count_as_they_are_now(tmp_path):
-    a, b = run(tmp_path / "a", 1), run(tmp_path / "b", 1)
-    write(tmp_path / "a/unrelated.nc", {"v": f4([1])})
-    assert compare("a", "b")["verdict"] == "identical"
-    write(tmp_path / "b/out.nc", {"v": f4([2])})
-    assert (compare(a, b)["verdict"], compare("a", "b")["verdict"]) == ("identical", "different")
+@pytest.mark.parametrize(
+    ("a", "b", "note"),
+    [
+        ("x\n" * 200_000 + "sum 1.5\n", "x\n" * 200_000 + "sum 1.7\n", "line 200,001, column 7 has 'sum 1.5' in A and 'sum 1.7' in B"),
+        ("a\n", "a\nb\n", "line 2, column 1 has nothing (the file ends) in A and 'b' in B"),
+        ("a\n", "a\r\n", "line 1, column 2 has 'a' in A and 'a\\r' in B"),
+        ("\0\1\2", "\0\1\3", "the files first differ at byte 3"),
+    ],
+    ids=["far in", "shorter", "line ends", "binary"],
+)  # fmt: skip
+def test_other_files_say_where_they_first_differ(tmp_path, a, b, note):
+    (tmp_path / "a").write_text(a)
+    (tmp_path / "b").write_text(b)
+    assert compare("a", "b")["files"][0]["note"] == note

@@ -323,6 +323,18 @@ def test_bad_input_gets_a_message(folder, arguments, message):
     assert not result.stdout
 
 
+@pytest.mark.parametrize("name", ["huge.json", "huge.log", "aircask-run.json"])
+def test_a_huge_file_is_refused_without_being_read(name):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    with Path(name).open("wb") as file:
+        file.truncate(5 << 30)
+    before = bytes_read()
+    assert name in run(name, status=2).stderr
+    assert bytes_read() - before < 100 << 20
+
+
 def test_text_stays_text_in_csv_and_on_the_terminal():
     write("=1+1.log", made_up.cmaq(grid="@SUM(1);=2"))
     record("a.json", status="failed", error='-2,"x"\n\x1b[2J\udcff')

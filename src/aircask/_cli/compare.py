@@ -44,7 +44,10 @@ def _plane(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) 
     help="Only these, such as O3 or 'SpeciesConc*'. May be repeated.",
 )
 @click.option(
-    "--exclude", multiple=True, metavar="PATTERN", help="Files or variables to leave out."
+    "--exclude",
+    multiple=True,
+    metavar="PATTERN",
+    help="Files, folders, variables or attributes to leave out.",
 )
 @click.option("--map", "picture", type=PATH, metavar="FILE", help="Draw A - B, as PNG, SVG or PDF.")
 @click.option(
@@ -66,9 +69,10 @@ def command(
     at: dict[str, int],
     as_json: bool,
 ) -> None:
-    """Tell two runs or netCDF files apart: identical, roundoff or different.
+    """Tell two runs or files apart: identical, roundoff or different.
 
-    A and B are records, folders or netCDF files. The exit status is 1 if they are different.
+    A and B are records, folders or files. The exit status is 1 if they are different, and 2 if
+    that is unknown, as when a file is damaged.
     """
     from aircask._compare.files import Options
     from aircask._compare.runs import compare
@@ -93,5 +97,4 @@ def command(
         from aircask._compare.map import draw_map
 
         say(printable(f"wrote {picture}: {draw_map(comparison.files, at, picture)}"))
-    if comparison.verdict == "different":
-        raise SystemExit(1)
+    raise SystemExit({"different": 1, "unknown": 2}.get(comparison.verdict, 0))

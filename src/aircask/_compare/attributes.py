@@ -1,4 +1,4 @@
-"""Which attributes of two files differ, and whether that changes what the values mean."""
+"""Which attributes of two files differ. Any may change what the values mean, unless it is known."""
 
 import re
 from collections.abc import Iterator
@@ -6,21 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from aircask._compare.dataset import Dataset, Variable, attributes_of
+from aircask._compare.dataset import UNREADABLE, Dataset, Variable, attributes_of, encoding_of
 from aircask._compare.result import AttributeChange
+from aircask._errors import InputError
 
-# Units, I/O API's grid and period, and GCHP's stretched grid.
-MEANING = {
-    *("UNITS", "CALENDAR", "POSITIVE"),
-    *("SDATE", "STIME", "TSTEP", "GDTYP", "P_ALP", "P_BET", "P_GAM", "XCENT", "YCENT"),
-    *("XORIG", "YORIG", "XCELL", "YCELL", "VGTYP", "VGTOP", "VGLVLS"),
-    *("STRETCH_FACTOR", "TARGET_LAT", "TARGET_LON"),
-}
-# These are applied to the values, which are then compared.
-STORAGE = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "_Encoding"}
+# Words for people, how and where the file was made, and summaries of what is compared anyway.
+DESCRIPTIVE = re.compile(
+    r"title|summary|comments?|notes?|description|long_name|source|institution|references?|contact"
+    r"|conventions?|author|creator.*|created_by|user(_?name)?|host(_?name)?|file_?name|command"
+    r"|uuid|tracking_id|.*version|nco.*|cd[io]|exec_id|filedesc|upnam|var_desc"
+    r"|nvars|var-list|actual_range",
+    re.IGNORECASE,
+)
+# Where they are numbers these are applied to the values, which are then compared.
+STORAGE = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
 STAMP_NAME = re.compile(
     r"[CW](DATE|TIME)$|history|.*(creat|modif|produc|generat|stamp).*(date|time|_on|_at)$"
-    r"|(date|time).?(creat|modif|issued|stamp)|created$",
+    r"|(date|time).?(creat|modif|issued|stamp)|created$|proddatetime$",
     re.IGNORECASE,
 )
 STAMP_IN_TEXT = re.compile(
@@ -33,25 +35,52 @@ SHOWN = 200  # characters
 def changed_attributes(
     prefix: str, a: Dataset | Variable, b: Dataset | Variable
 ) -> Iterator[AttributeChange]:
-    first, second = attributes_of(a), attributes_of(b)
+    first, second = _unapplied(a), _unapplied(b)
     for name in first | second:
-        if name in STORAGE or STAMP_NAME.match(name):
+        values = first.get(name), second.get(name)
+        is_text = all(value is None or _is_text(value) for value in values)
+        # I/O API's stamps are numbers. Any other number is no stamp: production_time is a result.
+        if STAMP_NAME.match(name) and (is_text or re.fullmatch("[CW](DATE|TIME)", name)):
             continue
-        matters = name.upper() in MEANING
-        one, other = _text(first.get(name)), _text(second.get(name))
-        if one is None or other is None:  # one file merely says more
-            yield AttributeChange(
-                f"{prefix}:{name}", one and one[:SHOWN], other and other[:SHOWN], False
-            )
+        if any(value is UNREADABLE for value in values):
+            raise InputError(f"the attribute {prefix}:{name} is of a type that cannot be read")
+        matters = not DESCRIPTIVE.fullmatch(name)
+        one, other = map(_text, values)
+        if one is None or other is None:
+            shown = one and one[:SHOWN], other and other[:SHOWN]
+            yield AttributeChange(f"{prefix}:{name}", *shown, matters)
         elif one != other and (matters or _unstamped(one) != _unstamped(other)):
             yield AttributeChange(f"{prefix}:{name}", *_where_they_part(one, other), matters)
 
 
+def _unapplied(owner: Dataset | Variable) -> dict[str, Any]:
+    attributes = attributes_of(owner)
+    if isinstance(owner, Dataset):
+        return attributes
+    if encoding_of(owner) is None:  # text is compared as it is stored
+        return {name: value for name, value in attributes.items() if name != "_Encoding"}
+    return {name: value for name, value in attributes.items() if not _is_applied(name, value)}
+
+
+def _is_applied(name: str, value: Any) -> bool:
+    if name not in STORAGE or np.ravel(value).dtype.kind not in "iuf":
+        return name == "_Unsigned"
+    return name in ("_FillValue", "missing_value") or bool(
+        np.size(value) == 1 and np.isfinite(value)
+    )
+
+
+def _is_text(value: Any) -> bool:
+    return np.ravel(value).dtype.kind in "US"
+
+
 def _text(value: Any) -> str | None:
-    """I/O API pads its texts with spaces."""
+    """I/O API pads its texts with spaces. 5000 and 5000.0 are one number."""
     if value is None:
         return None
-    return " ".join(word for item in np.ravel(value) for word in str(item).split())
+    if _is_text(value):
+        return ", ".join(" ".join(str(item).split()) for item in np.ravel(value))
+    return " ".join(str(item).removesuffix(".0") for item in np.ravel(value))
 
 
 def _unstamped(text: str) -> str:

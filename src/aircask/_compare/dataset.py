@@ -12,9 +12,13 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
+from aircask._classic_netcdf import WIDTHS, read_layout
 from aircask._errors import InputError
+from aircask._inputs.damage import NETCDF_NAME, damage_of
 
-SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+SIGNATURES = (*WIDTHS, b"\x89HDF")
+UNREADABLE = "(of a type that cannot be read)"
+TAIL_BYTES = 1 << 20
 IOAPI_MISSING_BELOW = -9e36  # the library's AMISS3
 
 Array = NDArray[Any]
@@ -41,7 +45,6 @@ def opened(path: Path) -> Iterator[Dataset]:
     with dataset:
         if skipped := [str(one.message) for one in warned if "skipping" in str(one.message)]:
             raise InputError(f"{path} cannot be compared in full: {skipped[0]}")
-        _refuse_cut_off(path, dataset)
         dataset.set_auto_maskandscale(False)
         dataset.set_auto_chartostring(False)
         yield dataset
@@ -56,12 +59,28 @@ def cut_off(path: Path, sign: str) -> InputError:
     return InputError(f"{path} is cut off: {sign}", "Copy or make it again.")
 
 
-def _refuse_cut_off(path: Path, dataset: Dataset) -> None:
+def refuse_damaged(path: Path) -> None:
     """Past the end of a classic file the library reads zeros, and says nothing."""
-    if dataset.data_model.startswith("NETCDF3"):
-        needed = sum(math.prod(v.shape) * v.dtype.itemsize for v in dataset.variables.values())
-        if (size := path.stat().st_size) < needed:
-            raise cut_off(path, f"it has {size:,} bytes, and its variables need {needed:,}")
+    is_meant = NETCDF_NAME.match(path.name) or is_netcdf(path)
+    if is_meant and (damage := damage_of(str(path)) or _uncounted(path)):
+        raise InputError(f"{path} {damage}", "Copy or make it again.")
+
+
+def _uncounted(path: Path) -> str:
+    """A classic file's header counts its records only once its writer has synced or closed it."""
+    with path.open("rb") as file:
+        if file.read(4) in WIDTHS and (layout := read_layout(file)).between_records:
+            file.seek(max(layout.end, *layout.starts) + 3)  # past the padding
+            if file.read(TAIL_BYTES).strip(b"\0"):
+                return "has data that its header does not count, as when it was never closed"
+    return ""
+
+
+def is_plain_hdf5(dataset: Dataset) -> bool:
+    """The library passes in silence over references and arrays in a file that it did not write."""
+    names = (name for group in groups_of(dataset) for name in group.dimensions)
+    is_foreign = dataset.disk_format == "HDF5" and not dataset.getncattr("_IsNetcdf4")
+    return is_foreign and all(name.startswith("phony_dim_") for name in names)
 
 
 def groups_of(group: Dataset) -> Iterator[Dataset]:
@@ -84,8 +103,10 @@ def attributes_of(owner: Dataset | Variable) -> dict[str, Any]:
     for name in owner.ncattrs():
         try:
             attributes[name] = owner.getncattr(name)
+            if "\ufffd" in repr(attributes[name]):  # it stands for any byte that is not UTF-8
+                attributes[name] = owner.getncattr(name, encoding="latin-1")
         except (KeyError, AttributeError):
-            attributes[name] = "(of a type that cannot be read)"
+            attributes[name] = UNREADABLE
     return attributes
 
 
@@ -116,6 +137,12 @@ class Encoding:
         return self.dtype.kind != "f" and self.scale is None
 
     @property
+    def step(self) -> float:
+        """Between the values that packing can hold. Whole factors only count in other units."""
+        is_packed = self.dtype.kind != "f" and isinstance(self.scale, float)
+        return abs(self.scale or 0) if is_packed else 0
+
+    @property
     def holder(self) -> np.dtype[Any]:
         """The smallest floating type that loses nothing."""
         if self.is_whole and self.dtype.itemsize == 8:
@@ -131,7 +158,7 @@ class Encoding:
             values = values * self.scale + self.offset
         gaps = [stored == fill for fill in self.fills]
         if self.missing_below is not None:
-            gaps.append(stored < self.missing_below)
+            gaps.append((stored < self.missing_below) & np.isfinite(stored))
         for missing in filter(np.count_nonzero, gaps):
             values = np.where(missing, holder.type("nan"), values)
         return values
@@ -150,7 +177,8 @@ def encoding_of(variable: Variable) -> Encoding | None:
         return [n for array in given if array.dtype.kind in "iuf" for n in array.tolist()]
 
     fills = [fill for fill in numbers("_FillValue", "missing_value") if not math.isnan(fill)]
-    scale, offset = [*numbers("scale_factor"), 1.0][0], [*numbers("add_offset"), 0.0][0]
+    scale = next(filter(math.isfinite, numbers("scale_factor")), 1)
+    offset = next(filter(math.isfinite, numbers("add_offset")), 0)
     return Encoding(
         dtype,
         tuple(sorted(set(fills))),

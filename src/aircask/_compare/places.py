@@ -54,10 +54,6 @@ def grid_of(variable: Variable) -> Grid:
     return "plain"
 
 
-def is_coordinate(variable: Variable) -> bool:
-    return tuple(variable.dimensions) == (variable.name,) or variable.name in ("lats", "lons")
-
-
 def describe(variable: Variable, index: Sequence[int]) -> str:
     grid, group = grid_of(variable), variable.group()
     if grid == "stacked faces":

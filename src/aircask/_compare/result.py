@@ -1,12 +1,13 @@
 """What a comparison finds. The fields' names are the keys of its JSON."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-Verdict = Literal["identical", "roundoff", "different"]
-VERDICTS: tuple[Verdict, ...] = ("identical", "roundoff", "different")
+# "unknown": no difference was found, but something that could hold one could not be looked at.
+Verdict = Literal["identical", "roundoff", "unknown", "different"]
+VERDICTS: tuple[Verdict, ...] = ("identical", "roundoff", "unknown", "different")
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -41,6 +42,8 @@ class VariableResult:
 
 @dataclass(frozen=True)
 class AttributeChange:
+    """Also of a group, dimension or type, named such as `GROUP:(dimension x)`."""
+
     name: str
     a: str | None
     b: str | None
@@ -57,11 +60,13 @@ class FileResult:
     note: str = ""
     variables: Sequence[VariableResult] = ()
     attributes: Sequence[AttributeChange] = ()
+    empty: bool = False  # it has no bytes, or no records
 
 
 @dataclass(frozen=True)
 class Comparison:
     verdict: Verdict
+    notes: Sequence[str]
     files: Sequence[FileResult]
     setup: Sequence[Mapping[str, str]] | None = None  # None without two records
-    notes: Sequence[str] = ()
+    not_compared: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names, by the reason

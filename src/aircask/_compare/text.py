@@ -1,12 +1,13 @@
 """A comparison for the terminal. Its last line starts with the verdict."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from aircask._compare.result import VERDICTS, Comparison, FileResult, Spot, VariableResult, Verdict
 from aircask._report.words import counted, printable
 
 MOST_ATTRIBUTES = 10
+MOST_NAMED = 5
 EFFECTS = {
     "none": "cannot change the numbers",
     "roundoff": "can change the last bits",
@@ -22,12 +23,17 @@ def as_text(comparison: Comparison) -> str:
             for one in comparison.setup
         ]
         parts.append(["The set-up differs:", *changes] if changes else ["The set-up is the same."])
-    parts += [list(comparison.notes), [f"{comparison.verdict}: {_summary(comparison)}"]]
+    passed = [
+        f"Not compared: {passed_over({reason: names})} "
+        f"({', '.join(names[:MOST_NAMED])}{', ...' * (len(names) > MOST_NAMED)})."
+        for reason, names in comparison.not_compared.items()
+    ]
+    parts += [[*comparison.notes, *passed], [summary(comparison)]]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in parts if lines)
 
 
 def _has_news(file: FileResult) -> bool:
-    return file.verdict != "identical" or bool(file.attributes)
+    return file.verdict != "identical" or bool(file.attributes or file.note)
 
 
 def _file(file: FileResult) -> Iterator[str]:
@@ -43,7 +49,7 @@ def _file(file: FileResult) -> Iterator[str]:
     attributes = sorted(file.attributes, key=lambda change: not change.matters)
     for change in attributes[:MOST_ATTRIBUTES]:
         one, other = ("absent" if text is None else f'"{text}"' for text in (change.a, change.b))
-        weight = "it changes what the values mean" if change.matters else "not judged"
+        weight = "it may change what the values mean" if change.matters else "not judged"
         yield f"  attribute {change.name}: {one} in A, {other} in B ({weight})"
     if more := attributes[MOST_ATTRIBUTES:]:
         yield f"  and {counted(len(more), 'more attribute')}; --json has them all"
@@ -67,14 +73,25 @@ def _rows(variable: VariableResult) -> Iterator[tuple[str, ...]]:
         yield row(variable.unmatched, "unmatched", "-", variable.first_unmatched)
 
 
-def _summary(comparison: Comparison) -> str:
+def summary(comparison: Comparison) -> str:
+    """The verdict, with what it covers and what it does not."""
     files = comparison.files
     parts = [_counts([file.verdict for file in files], "file")]
     if variables := [variable.verdict for file in files for variable in file.variables]:
         parts.append(_counts(variables, "variable"))
     if by_checksum := sum(file.compared_by == "checksum" for file in files):
         parts.append(f"{counted(by_checksum, 'file')} by the records' checksums")
-    return "; ".join(parts)
+    if empty := sum(file.empty for file in files):
+        parts.append(f"{counted(empty, 'file')} without results")
+    if unjudged := sum(not one.matters for file in files for one in file.attributes):
+        parts.append(f"{counted(unjudged, 'changed attribute')} not judged")
+    if comparison.not_compared:
+        parts.append(f"not compared: {passed_over(comparison.not_compared)}")
+    return f"{comparison.verdict}: {'; '.join(parts)}"
+
+
+def passed_over(not_compared: Mapping[str, Sequence[str]]) -> str:
+    return ", ".join(counted(len(names), reason) for reason, names in not_compared.items())
 
 
 def _counts(verdicts: Sequence[Verdict], noun: str) -> str:

@@ -4,18 +4,23 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from aircask._compare import classic, slices
 from aircask._compare.dataset import Array, Encoding, Variable, encoding_of, read, units_of
-from aircask._compare.places import describe, is_coordinate
+from aircask._compare.places import describe
 from aircask._compare.result import Spot, VariableResult, Verdict
 
 SINGLE_RTOL, DOUBLE_RTOL = 1e-5, 1e-10
+# A time counts from an epoch that may be far off, so its size says nothing of what is near.
+TIME_RTOL, PLACE_RTOL = 1e-13, 1e-6
+SHARE_OF_A_CELL = 1e-3
 PIECE = 1 << 16  # values worked on at once, so that they stay in the CPU's cache
 OBJECT_BYTES = 256  # a guess at a string or a ragged row
+
+Role = Literal["result", "time", "place"]
 
 
 @dataclass(frozen=True)
@@ -88,18 +93,25 @@ class Tally:
         return "roundoff" if self.differing else "identical"
 
 
-def compare_values(name: str, a: Variable, b: Variable, tolerance: Tolerance) -> VariableResult:
+def compare_values(
+    name: str, a: Variable, b: Variable, tolerance: Tolerance, role: Role
+) -> VariableResult:
     if note := _obstacle(a, b):
         return VariableResult(name, "different", note)
     tally = Tally()
     one, other = encoding_of(a), encoding_of(b)
     with np.errstate(all="ignore"), _chunk_caches(a, b):
         if one and other:
-            # A tolerance that suits a concentration must not excuse another time or place.
-            limits = _limits(one, other, Tolerance() if is_coordinate(a) else tolerance)
+            limits = _limits(one, other, tolerance, role)
             holder = np.result_type(one.holder, other.holder)
             for piece, x, y in _pieces(a, b, skip_same_bits=one == other):
-                tally.add_numbers(piece, one.decode(x, holder), other.decode(y, holder), *limits)
+                first, second = one.decode(x, holder), other.decode(y, holder)
+                tally.add_numbers(piece, first, second, *limits)
+                if one == other and np.isnan(first.min()):  # NaN in one, and a fill in the other
+                    missing = np.isnan(first) & np.isnan(second)
+                    tally.add_unmatched(piece, missing & _unlike(x, y), x, y)
+            if role == "place" and a.ndim == 1 and tally.verdict == "roundoff":
+                tally.is_beyond = tally.absolute > SHARE_OF_A_CELL * _spacing(a, one)
         else:
             for piece, x, y in _pieces(a, b, skip_same_bits=False):
                 tally.add_unmatched(piece, _unlike(x, y), x, y)
@@ -134,14 +146,17 @@ def as_identical(name: str, variable: Variable) -> VariableResult:
 
 def _obstacle(a: Variable, b: Variable) -> str:
     shapes = ["({})".format(", ".join(map("{}={}".format, v.dimensions, v.shape))) for v in (a, b)]
-    is_transposed = a.dimensions != b.dimensions and sorted(a.dimensions) == sorted(b.dimensions)
-    if a.shape != b.shape or is_transposed:
+    if shapes[0] != shapes[1]:
         return "its shape is {} in A and {} in B".format(*shapes)
-    kinds = ["numbers" if encoding_of(v) else _kind(v) for v in (a, b)]
+    kinds = _kind(a), _kind(b)
     return "it holds {} in A and {} in B".format(*kinds) if kinds[0] != kinds[1] else ""
 
 
 def _kind(variable: Variable) -> str:
+    if members := getattr(variable.datatype, "enum_dict", None):
+        return f"one of {dict(sorted(members.items()))}"
+    if encoding_of(variable):
+        return "numbers"
     if variable.dtype is str:
         return "strings"
     if variable.dtype.names:
@@ -149,15 +164,24 @@ def _kind(variable: Variable) -> str:
     return "characters" if variable.dtype.kind == "S" else "ragged rows"
 
 
-def _limits(a: Encoding, b: Encoding, asked: Tolerance) -> tuple[float, float]:
-    if a.is_whole and b.is_whole:
+def _limits(a: Encoding, b: Encoding, asked: Tolerance, role: Role) -> tuple[float, float]:
+    steps = a.step + b.step
+    if not steps and any(one.dtype.kind != "f" for one in (a, b)):
         return 0.0, 0.0  # counts, flags and dates are not rounded
+    is_double = all(one.dtype == np.float64 or one.is_whole for one in (a, b))
+    rtol = DOUBLE_RTOL if is_double else SINGLE_RTOL
+    if role != "result":  # what suits a concentration must not excuse another time or place
+        return min(rtol, TIME_RTOL if role == "time" else PLACE_RTOL), 0.0
     if asked.rtol is not None:
         return asked.rtol, asked.atol
-    is_double = all(one.dtype == np.float64 or one.is_whole for one in (a, b))
-    # Packing moves each value by up to half a step.
-    steps = sum(abs(one.scale or 0) for one in (a, b) if one.dtype.kind != "f")
-    return DOUBLE_RTOL if is_double else SINGLE_RTOL, asked.atol + steps * 0.5001
+    return rtol, asked.atol + steps * 0.5001  # packing moves each value by up to half a step
+
+
+def _spacing(axis: Variable, encoding: Encoding) -> float:
+    """The mean distance between its points. An axis of one point has none."""
+    ends = np.concatenate([read(axis, (slice(n, n + 1),)) for n in (0, len(axis) - 1)])
+    span = np.ptp(encoding.decode(ends, np.dtype(float)))
+    return float(np.nan_to_num(span / max(len(axis) - 1, 1)))
 
 
 def _pieces(a: Variable, b: Variable, skip_same_bits: bool) -> Iterator[tuple[Piece, Array, Array]]:

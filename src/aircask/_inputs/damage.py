@@ -1,10 +1,12 @@
 """Whether an input file is whole, as far as its header and its size show."""
 
 import os
+import re
 from typing import BinaryIO
 
 from aircask._classic_netcdf import WIDTHS, read_layout
 
+NETCDF_NAME = re.compile(r".*\.(nc[34f]?|cdf)$", re.IGNORECASE | re.DOTALL)
 HDF5 = b"\x89HDF\r\n\x1a\n"
 # By the superblock's version: where it gives the width of an address, and where its addresses
 # start. The first is the base of the others, and the third is the file's end.
@@ -34,7 +36,7 @@ def damage_of(path: str) -> str:
     except ValueError as error:
         return f"has a damaged header: {error}"
     if needed is None:
-        return "is not a netCDF file" if path.endswith((".nc", ".nc4")) else ""
+        return "is not a netCDF file" if NETCDF_NAME.match(path) else ""
     return f"is cut short: it has {size:,} of its {needed:,} bytes" if size < needed else ""
 
 

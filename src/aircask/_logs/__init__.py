@@ -13,12 +13,14 @@ __all__ = ["Log", "UnknownFileError", "combine", "read_log"]
 READERS = (ipm, cmaq, gchp, hpcc, osu, bench)
 # Thousands of ranks can each print a few warnings before the program says a word.
 MAX_PREAMBLE = 8 << 20
+LEAST_BLOCK = 16 << 10  # what a block counts for even if it holds no text, as in a file of zeros
 
 
 def read_log(path: Path) -> Log:
     """The log's content decides its kind; its name never does."""
     blocks = text_blocks(path)
     seen: list[str] = []
+    preamble = 0
     for block in blocks:
         seen.append(block)
         for reader in READERS:
@@ -28,8 +30,8 @@ def read_log(path: Path) -> Log:
                 except ValueError as error:
                     raise InputError(f"{path}: {error}") from None
                 return log
-        if sum(map(len, seen)) > MAX_PREAMBLE:
+        if (preamble := preamble + max(len(block), LEAST_BLOCK)) > MAX_PREAMBLE:
             break
-    if not any(block.strip() for block in seen):
+    if preamble <= MAX_PREAMBLE and not any(block.strip() for block in seen):
         raise UnknownFileError(f"{path} is empty")
     raise UnknownFileError(f"{path} is not a record, nor a log of CMAQ, GCHP, OSU, HPCC or IPM")

@@ -69,12 +69,14 @@ def _read_bytes(path: Path, foreign: type[InputError]) -> bytes:
             raise foreign(f"{path} is not a file", "Name a run's record.")
         with path.open("rb") as file:
             is_zipped = file.peek(2).startswith(GZIP)
-            raw = (gzip.GzipFile(fileobj=file) if is_zipped else file).read(MAX_BYTES + 1)
+            size = os.fstat(file.fileno()).st_size
+            source = gzip.GzipFile(fileobj=file) if is_zipped else file
+            raw = source.read(MAX_BYTES + 1) if size <= MAX_BYTES else b""
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise foreign(f"{path} is a damaged gzip file: {error}", "Copy it again.") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(raw) > MAX_BYTES:
+    if max(size, len(raw)) > MAX_BYTES:
         raise foreign(f"{path} is larger than the limit of {MAX_BYTES:,} bytes for a record")
     return raw
 

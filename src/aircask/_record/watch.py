@@ -139,6 +139,13 @@ def list_folder(top: Path) -> Listing:
     return listing
 
 
+def lacks_outputs(sentence: str) -> bool:
+    """Whether a sentence of a record's `left_out` means that its outputs may not all be there."""
+    return bool(
+        re.search("too large to search|too many folders|beyond the first|not printable", sentence)
+    )
+
+
 def is_on_the_host(path: Path) -> bool:
     """Under /usr or /etc, the program sees the image's file of that name."""
     return bindable_top(path) is not None
