@@ -3,10 +3,13 @@
 import errno
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
+
+from aircask._access import create
 
 
 def shipped(folder: Literal["containers", "hooks", "recipes", "runscripts"]) -> Path:
@@ -55,16 +58,24 @@ def move_durably(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch name that becomes `path` only if the block succeeds."""
+def replacing(path: Path, made_from: Iterable[Path] = (), mode: int = 0o666) -> Iterator[Path]:
+    """Yield an empty scratch file that becomes `path` only if the block succeeds.
+
+    It has the mode and group of the file that it replaces, and no more readers than its sources.
+    """
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    earlier = path if path.is_file() else None
     try:
+        create(scratch, made_from, mode, like=earlier)
         yield scratch
+        with suppress(OSError):
+            if earlier and not earlier.stat().st_mode & stat.S_IWUSR:
+                scratch.chmod(scratch.stat().st_mode & ~stat.S_IWUSR)
         move_durably(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def write_atomically(path: Path, text: str, made_from: Iterable[Path] = ()) -> None:
+    with replacing(path, made_from) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -195,6 +195,7 @@ def _pack(shop: _Workshop, image: str) -> Path:
         shop.progress.run("exporting the image", shop.engine.save(image, archive))
         earlier = list(kept.parent.glob("*.sif"))
         with replacing(kept) as partial:
+            partial.unlink()  # or Apptainer would ask whether to overwrite it
             command: list[str | Path] = [find_apptainer(), "build", "--disable-cache", partial]
             shop.progress.run("packing the SIF file", [*command, f"docker-archive:{archive}"])
             seal(partial)

@@ -4,7 +4,6 @@ The readers take any line ends, blanks and letter case. What aircask sets, it wr
 """
 
 import re
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -29,8 +28,6 @@ def read_config(path: Path) -> str:
 def write_config(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="surrogateescape")
-        if path.exists():
-            shutil.copymode(path, scratch)
 
 
 def count(text: str) -> int:
