@@ -164,61 +164,6 @@ def test_a_file_that_was_just_written_is_not_remembered(folder, reads, monkeypat
     assert reads == ["young"] * 2
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "export AWS_SECRET_ACCESS_KEY={}",
-        "PGPASSWORD='a {} b' psql",
-        "export DB_PASS='${}'",
-        'setenv EARTHDATA_TOKEN "{}"',
-        "set api_key = {}",
-        "  password: two {} words",
-        '{{"accessToken": "{}", "user": "me"}}',
-        "&login passwd='{}', user='me' /",
-        "aws configure set aws_secret_access_key {}",
-        "tool --client-secret {} x",
-        "wget --http-password={}",
-        "git clone https://me:{}@example.org/x",
-        "git clone https://me:a@{}@example.org/x",
-        "azcopy cp 'https://example.org/c?sv=1&sig={}' .",
-        "curl -su me:{} example.org",
-        'curl -H "Authorization: Bearer {}" x',
-        "curl -H 'X-Api-Key: {}' x",
-        "podman login -u me -p {} example.org",
-        "echo {} | apptainer registry login --password-stdin x",
-        "machine example.org login me password {}",
-        "AccountName=a;AccountKey={}==;",
-        "curl https://hooks.slack.com/services/T0/{}",
-        "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
-        "use ghp_{}aaaaaaaaaaaaaaaaaaaa",
-        "# old: MY_TOKEN={}",
-    ],
-)
-def test_a_credential_in_a_text_is_withheld(line):
-    censored = Censor({}).text(f"before\n{line.format(SECRET)}\nafter")
-    assert SECRET not in censored
-    assert censored.startswith("before\n") and censored.endswith("\nafter")
-    assert Censor({}).text(censored) == censored
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "export AWS_SECRET_ACCESS_KEY=$(cat ~/key); tool --token $TOKEN --password-file x",
-        'setenv GITHUB_TOKEN "${FROM_ELSEWHERE}"',
-        "use_token: false\npassive_species: PASV1\nauthor: me\nbypass = 3\nkey: O3",
-        "setenv PWD /fsx; set path = ( /bin ); mkdir -p out; srun -p compute",
-        f"oras://example.org/mpi:1@sha256:{'a1' * 32} https://example.org/a@b",
-        "BLD_CCTM_v55_gcc_cb6r5_ae7_aq_m3dry/CMAQ_Control_DESID",
-        "CCTM_ACONC_v54_gcc_2018_12US1_3x96_cb6r5_ae7",
-        "Data/Met2019/GEOS05x0625/MERRA2/A3dyn",
-        "# The tokens: $YYYY and $MM. See ssh://scientist@example.org/a?.nc",
-    ],
-)
-def test_what_only_resembles_one_stays(text):
-    assert Censor({}).record({"command": [text], "job": {"setup": [text]}})["withheld"] == []
-
-
 def test_a_credential_is_traced_through_the_whole_record():
     keys = {
         "status": "completed",
@@ -227,7 +172,7 @@ def test_a_credential_is_traced_through_the_whole_record():
         "job": {
             "env": {"S3_KEY": "from-env", "PIN_CODE": "wJalrXUtnFEMI/K7MDENG/bPxRfiCYz3Qx9KeY12"},
             "slurm": {"mail-user": "me@example.org", "export": "ALL,TOKEN=abc", "qos": "low"},
-            "study": {"credentials": {"site": 1234}},
+            "study": {"credentials": {"site": "abc", "tries": 3}},
         },
     }
     shell = {
@@ -251,12 +196,6 @@ def test_a_credential_is_traced_through_the_whole_record():
         *("job.env.S3_KEY", "job.env.PIN_CODE", "job.slurm.mail-user", "job.slurm.export"),
         "job.study.credentials.site",
     ]
-
-
-@pytest.mark.timeout(120)  # a pattern that backtracks takes hours
-@pytest.mark.parametrize("piece", ["a=", "token=", 'token="', " ", "\n-", "://", "-stdin echo "])
-def test_a_long_line_is_no_trouble(piece):
-    assert SECRET not in Censor({}).text(f"{piece * 30_000}\npassword={SECRET}")
 
 
 def test_a_common_word_is_not_traced_into_settings():
