@@ -27,6 +27,11 @@ AIRCASK = (*PYTHON, "aircask")
 LONG_SECONDS = 3600
 GRACE_SECONDS = 5
 LOGGED_CHARACTERS = 8000
+# Tools do not get them, since they work on what a stranger's registry or record has supplied.
+PASSWORDS = (
+    *("APPTAINER_DOCKER_PASSWORD", "SINGULARITY_DOCKER_PASSWORD", "DOCKER_PASSWORD"),
+    *("AIRCASK_CACHE_PASSWORD", "COSIGN_PASSWORD"),
+)
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +47,10 @@ def patience() -> float:
         if 0 < float(text) < 1e6:
             return float(text)
     raise InputError(f"AIRCASK_TIMEOUT is {text!r}, which is not a number of seconds")
+
+
+def without_passwords() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in PASSWORDS}
 
 
 def start(command: Command, **options: Any) -> "subprocess.Popen[Any]":
@@ -67,7 +76,7 @@ def ask(
     seconds, began = max(seconds, patience()), time.monotonic()
     process = start(
         command,
-        env=env,
+        env=without_passwords() if env is None else env,
         cwd=cwd,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -15,7 +15,7 @@ from spdx_tools.spdx.validation.document_validator import validate_full_spdx_doc
 from aircask._errors import AircaskError, InputError
 from aircask._instances import all_instances
 from aircask._registry import oci
-from aircask._registry.logins import find_login
+from aircask._registry.logins import address_variables, find_login
 from aircask._registry.reference import parse_reference
 from aircask._registry.sbom import spdx_document
 from aircask._registry.tags import best_tag, usual_tag
@@ -190,7 +190,11 @@ def test_the_closest_login_wins_and_the_environment_beats_it(home, monkeypatch):
     assert login("oras://azure.example/gchp") == ("<token>", "refresh")
     monkeypatch.setenv("APPTAINER_DOCKER_USERNAME", "job")
     monkeypatch.setenv("APPTAINER_DOCKER_PASSWORD", "4")
+    address_variables(["pull", "oras://r.example/other"])
     assert login() == ("job", "4")
+    assert login("docker://lab/gchp") == ("hub", "3")
+    address_variables([])
+    assert login() == ("lab", "2")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from aircask._errors import AircaskError, InputError
-from aircask._registry import http, oci
+from aircask._registry import http, logins, oci
 from aircask._registry.fetching import fetch, resolve
 from aircask._registry.reference import parse_reference
 from aircask._registry.repository import Repository
@@ -63,10 +63,12 @@ def serve(monkeypatch, tmp_path):
     monkeypatch.setenv("AIRCASK_CACHE", str(tmp_path))
     monkeypatch.setenv("APPTAINER_DOCKER_USERNAME", "me")
     monkeypatch.setenv("APPTAINER_DOCKER_PASSWORD", "pw")
+    monkeypatch.setattr(logins, "_hosts_of_the_variables", addressed := set())
 
     def start(behave):
         server = running.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         server.behave, server.seen, server.host = behave, [], f"127.0.0.1:{server.server_port}"
+        addressed.add(server.host)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         running.callback(server.shutdown)
         return server

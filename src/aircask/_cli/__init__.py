@@ -14,6 +14,8 @@ import click
 from aircask._cli._debug_log import debug_log, with_verbose
 from aircask._cli._output import fail, log, say
 from aircask._errors import AircaskError
+from aircask._record.variables import RERUN_VARIABLE
+from aircask._registry.logins import address_variables
 
 
 class Commands(click.Group):
@@ -27,6 +29,11 @@ class Commands(click.Group):
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         return with_verbose(command)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if RERUN_VARIABLE not in os.environ:  # then this command line was made from a record
+            address_variables(args)
+        return super().parse_args(ctx, args)
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         debug_log.begin()

@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ import click
 from aircask._cli._output import json_option, print_json
 from aircask._cli._output import say as say_as_it_is
 from aircask._errors import AircaskError
+from aircask._process import PASSWORDS
 
 if TYPE_CHECKING:
     from aircask._rerun.plan import Rerun
@@ -121,6 +123,8 @@ def _rerun(
         status = 1
     elif not dry_run:
         write_directory(rerun)
+        for name in PASSWORDS:  # the record's own lines are about to run
+            os.environ.pop(name, None)
         if no_start:
             say(f"written. Start it with: {_how_to_start(rerun)}")
         else:

@@ -18,7 +18,7 @@ from urllib.error import URLError
 from urllib.parse import urlencode, urljoin, urlsplit
 
 from aircask._errors import AircaskError
-from aircask._registry.logins import TOKEN_USER, Login, find_login
+from aircask._registry.logins import TOKEN_USER, Login, find_login, how_to_log_in
 from aircask._registry.reference import DOCKER_HUB, DOCKER_HUB_API, Reference, is_url
 
 T = TypeVar("T")
@@ -282,6 +282,5 @@ class Session:
         used = f"with the login from {self._login.source}" if self._login else "without a login"
         return Refused(
             f"{self._reference} was refused {used} ({status})",
-            "Check the name, and log in: "
-            f"apptainer registry login --username USER oras://{self._reference.host}",
+            how_to_log_in(self._reference.host),
         )

@@ -3,17 +3,21 @@
 import base64
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from aircask._errors import AircaskError, InputError
 from aircask._process import TimedOut, ask
-from aircask._registry.reference import DOCKER_HUB, Reference, canonical_host
+from aircask._registry.reference import DOCKER_HUB, Reference, canonical_host, parse_reference
 
 # The user name that marks the secret as an OAuth refresh token, as after `az acr login`.
 TOKEN_USER = "<token>"
+HOSTS_VARIABLE = "AIRCASK_LOGIN_HOSTS"
+
+_hosts_of_the_variables: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,35 @@ class Login:
         return "Basic " + base64.b64encode(os.fsencode(f"{self.user}:{self.secret}")).decode()
 
 
+def address_variables(command_line: Iterable[str]) -> None:
+    """A login in variables names no registry. The user does, and never a record or a job file."""
+    listed = os.environ.get(HOSTS_VARIABLE, "").replace(",", " ").split()
+    _hosts_of_the_variables.clear()
+    _hosts_of_the_variables.update(map(canonical_host, listed))
+    for word in () if listed else command_line:
+        with suppress(InputError):
+            _hosts_of_the_variables.add(parse_reference(word.removeprefix("--image=")).host)
+
+
 def find_login(reference: Reference) -> Login | None:
+    if reference.host in _hosts_of_the_variables and (login := _login_in_variables()):
+        return login
+    return next(filter(None, (_login_in(path, reference) for path in _files())), None)
+
+
+def how_to_log_in(host: str) -> str:
+    advice = f"Check the name, and log in: apptainer registry login --username USER oras://{host}"
+    if host not in _hosts_of_the_variables and (login := _login_in_variables()):
+        advice += f". If the login in {login.source} is for it, set {HOSTS_VARIABLE}={host}"
+    return advice
+
+
+def _login_in_variables() -> Login | None:
     for prefix in ("APPTAINER_DOCKER", "SINGULARITY_DOCKER"):
         user, secret = os.environ.get(f"{prefix}_USERNAME"), os.environ.get(f"{prefix}_PASSWORD")
         if user and secret:
             return Login(user, secret, f"{prefix}_USERNAME")
-    return next(filter(None, (_login_in(path, reference) for path in _files())), None)
+    return None
 
 
 def _files() -> Iterator[Path]:

@@ -18,7 +18,7 @@ from aircask._errors import AircaskError, InputError
 from aircask._image import sif
 from aircask._image.apptainer import find_apptainer
 from aircask._image.seal import GENERIC_JSON, SEAL_NAME
-from aircask._process import LONG_SECONDS, ask, last_line
+from aircask._process import LONG_SECONDS, ask, last_line, without_passwords
 from aircask._registry import oci, store
 from aircask._registry.http import printable
 from aircask._registry.repository import Repository
@@ -65,7 +65,7 @@ def read_private_key(path: Path) -> PrivateKey:
 
 def _objection(*command: str | Path, password: str | None = None) -> str | None:
     """The tool's last words, if it fails."""
-    environment = os.environ | {"COSIGN_PASSWORD": password or ""}
+    environment = without_passwords() | {"COSIGN_PASSWORD": password or ""}
     done = ask(command, env=environment, seconds=LONG_SECONDS)
     return printable(last_line(done).removeprefix("FATAL:")) if done.returncode else None
 
