@@ -17,7 +17,6 @@ from aircask._errors import InputError
 from aircask._record import MAX_BYTES, checksums, watch
 from aircask._record.credentials import WITHHELD, Censor
 from aircask._record.differences import differences
-from aircask._record.files import Files
 from aircask._record.reader import read_record
 from aircask._record.schema import schema
 from tests.unit.records import SAMPLE, SCHEMA, names, recorded, valid, write_files
@@ -142,18 +141,6 @@ def test_the_cache_is_not_fooled_and_not_needed(folder, reads, monkeypatch):
     assert checksum() == sha256(b"new")
     monkeypatch.setenv("AIRCASK_CACHE", str(path / "cannot be made"))
     assert checksum() == sha256(b"new")
-
-
-def test_a_requeued_job_makes_the_checksums_that_it_had_no_time_for(folder, reads):
-    write_files(folder, {"input": "x"})
-    first = Files(folder, Censor({}), print)
-    first.stop.set()
-    first.add_inputs([folder / "input"])
-    assert first.content.inputs[0].sha256 is None
-    assert "cut off" in first.content.left_out[0]
-    second = Files(folder, Censor({}), print, first.content)
-    second.add_changes(watch.Changes())
-    assert (second.content.inputs[0].sha256, second.content.left_out) == (sha256(b"x"), [])
 
 
 def test_a_file_that_was_just_written_is_not_remembered(folder, reads, monkeypatch):

@@ -22,8 +22,7 @@ from aircask._instances import find_instance, machine_of
 from aircask._launch import wire
 from aircask._plan.binds import bindable_top
 from aircask._plan.proof import ProofFailed, judge_proof, plan_proof
-from aircask._plan.reasons import Setting, shell_lines
-from aircask._plan.reasons import Bind
+from aircask._plan.reasons import Bind, Setting, shell_lines
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Facts, plan_run
 from aircask._plan.shape import nodes_to_use, spread

@@ -11,12 +11,16 @@ from aircask._errors import AircaskError, Check
 from aircask._image.reading import Image, open_image
 from aircask._instances import Instance, find_instance, machine_of
 from aircask._job.binds import hidden_by_the_image
+from aircask._job.history import History
 from aircask._job.job import Job
 from aircask._job.lock import Lock, Locked
+from aircask._job.stage import stage_of
 from aircask._models import find_model
 from aircask._models._image_files import run_in_image
 from aircask._plan.binds import plan_asked_binds
 from aircask._plan.placement import counted, place_ranks
+from aircask._record.credentials import Censor
+from aircask._record.writer import describe_image
 from aircask._tune.tuning import read_tuning
 
 LOCAL_TO_A_NODE = ("/tmp", "/dev/shm")
@@ -42,6 +46,7 @@ def check_job(job: Job) -> tuple[list[Check], Image | None]:
         checks += caught("tuning", lambda: _tuning(job))
         checks += caught("layout", lambda: _layout(job))
         checks += caught(job.model, lambda: find_model(job.model).check(job, image))
+        checks += caught("history", lambda: _history(job, image))
         checks += caught("paths", lambda: _needed_paths(job))
     # One unreadable file stops several of these in the same words.
     return list({(c.status, c.detail): c for c in checks}.values()), image
@@ -68,6 +73,14 @@ def _profile(job: Job, image: Image | None) -> Iterator[Check]:
         if run_in_image(image, ["test", "-f", LIBRARY]).returncode:
             raise lacks_ipm(image.path)
         yield Check("profile", "ok", f"the image has {LIBRARY}")
+
+
+def _history(job: Job, image: Image | None) -> Iterator[Check]:
+    if image:
+        censor = Censor(os.environ)
+        setup = stage_of(job, describe_image(image), {}, censor)
+        for detail in History(job, censor, lambda words: None).foresee(setup):
+            yield Check("history", "warn", detail, "The run goes on in a new stage of its record.")
 
 
 def _tuning(job: Job) -> Iterator[Check]:

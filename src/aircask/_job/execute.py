@@ -102,9 +102,8 @@ class Attempt:
         for check in check_threads(job, image):
             raise AircaskError(check.detail, check.fix)
 
-        record.add_files()
         detail, stuck = "the run was finished already", False
-        while not (late := self._lack_of_time()) and (segment := model.prepare_segment(Run(job))):
+        while not (late := self._lack_of_time()) and (segment := self._prepare_segment()):
             if stuck:
                 raise AircaskError(
                     "a segment ended well, but the run is neither finished nor any further",
@@ -118,6 +117,10 @@ class Attempt:
                 return outcome
             detail, stuck = outcome.detail, model.progress(job) == before
         return late or Outcome("completed", detail, 0)
+
+    def _prepare_segment(self) -> Segment | None:
+        self._record.look()
+        return self._model.prepare_segment(Run(self._job))
 
     def _lack_of_time(self) -> Outcome | None:
         """Work that the time limit would throw away is not started."""

@@ -1,6 +1,6 @@
 """A job's one record: that of its latest launch, with the job's own keys over it.
 
-It is also the job's memory. A requeued job reads it, and goes on writing it.
+A requeued job reads it, and goes on writing it. Its stages and files are the history's.
 """
 
 import logging
@@ -8,22 +8,22 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields
-from datetime import datetime
+from dataclasses import fields, replace
 from pathlib import Path
 
 from aircask._errors import AircaskError, InputError
 from aircask._image.reading import Image
+from aircask._job.history import REFRESH_SECONDS, History
 from aircask._job.job import Job
 from aircask._job.lock import Owner
 from aircask._job.run import Run
+from aircask._job.stage import stage_of
 from aircask._models import find_model
-from aircask._models.interface import Ending, RunFiles, Segment, Verdict
+from aircask._models.interface import Ending, Segment, Verdict
 from aircask._paths import write_atomically
 from aircask._plan.collectives import COMPONENTS
-from aircask._record import DEFAULT_NAME
+from aircask._record import DEFAULT_NAME, variables
 from aircask._record.credentials import Censor
-from aircask._record.files import Files
 from aircask._record.reader import read_record
 from aircask._record.types import (
     Conclusion,
@@ -31,11 +31,11 @@ from aircask._record.types import (
     Record,
     SegmentRun,
     Slurm,
+    Stage,
     Start,
     Status,
     as_document,
 )
-from aircask._record.watch import Changes, Watch
 from aircask._record.writer import (
     describe_image,
     move_aside,
@@ -44,7 +44,6 @@ from aircask._record.writer import (
     record_text,
 )
 
-REFRESH_SECONDS = 15
 # The job knows these better than its latest launch does. All other keys are that launch's.
 OF_THE_JOB = """
     format status exit_code error started wall_seconds image options environment files rerun_of logs
@@ -66,8 +65,9 @@ class JobRecord:
         record.job = job.document()
         self._censor = Censor(os.environ)
         self._censor.record(as_document(record))
-        self._files = Files(job.rundir, self._censor, say, record.files)
-        self._watch: Watch | None = None
+        self._environment = variables.affecting(os.environ)
+        record.environment = dict(self._environment)
+        self._history = History(job, self._censor, say)
 
     @property
     def segments(self) -> list[SegmentRun]:
@@ -85,38 +85,30 @@ class JobRecord:
     def add_image(self, image: Image) -> None:
         self.content.image = describe_image(image)
 
-    def add_files(self) -> None:
-        """Before the first segment changes them, since a rerun starts from these."""
-        job, files = self._job, self._files
-        command = job.command if "command" in self._model.needs else ()
-        since = datetime.fromisoformat(self.content.started or now()).timestamp()
-        self._watch = watch = Watch(job.rundir, command, job.inputs, since * self.resumed or None)
-        if self.resumed:  # what it finds now is its own work
-            return
-        files.add_configuration(watch.configuration)
-        files.add_inputs(watch.inputs)
-        with suppress(AircaskError, OSError):  # the model will say what is wrong
-            listed = self._model.files(job)
-            files.add_configuration(listed.configuration)
-            files.add_inputs(listed.inputs)
-            needed = self._model.paths_to_bind(job)
-            files.add_folders(p for p in needed if p.parent == job.rundir and p.is_dir())
+    def look(self) -> None:
+        """Before each segment is prepared."""
+        self._history.look()
 
     def hurry(self) -> None:
-        """Stop reading large files, since the job is about to end."""
-        self._files.stop.set()
+        self._history.hurry()
 
     def add_instance(self, name: str) -> None:
         self.content.instance = name
 
     def begin_segment(self, segment: Segment, layout: Mapping[str, int]) -> None:
-        self._began = time.monotonic()
         self.content.layout = dict(layout) or self.content.layout
+        is_new = self._history.begin(self._setup())
+        stages = self._history.stages
+        for earlier in self.segments:  # the history drops a stage that has left no result
+            if earlier.stage not in range(len(stages) - is_new):
+                earlier.stage = None
+        self._began = time.monotonic()
         self.segments.append(
             SegmentRun(
                 segment.label,
                 "incomplete",
                 attempt=len(self.content.attempts),
+                stage=len(stages) - 1,
                 detail="it was not seen to end",
                 started=now(),
                 wall_seconds=0.0,
@@ -133,6 +125,8 @@ class JobRecord:
     def add_launches(self, launches: Sequence[Record]) -> None:
         """Also while the segment runs, so that a job that is killed has left something."""
         self.segments[-1].wall_seconds = round(time.monotonic() - self._began, 3)
+        self._history.load()  # the segment's launches may have added to it
+        self._history.show_life()
         for launch in launches:
             if launch.fabric:  # one that failed early knows less than we do
                 for key in fields(Record):
@@ -169,38 +163,28 @@ class JobRecord:
         self.content.logs = list(dict.fromkeys([*self.content.logs, *names]))
 
     def finish(self, status: Status, detail: str, exit_code: int) -> None:
-        listed = RunFiles()
         with suppress(AircaskError, OSError):  # what failed the job may fail this too
-            listed = self._model.files(self._job)
-        self.add_logs(listed.logs)
+            self.add_logs(self._model.files(self._job).logs)
         record = self.content
         record.status, record.exit_code = status, exit_code
         record.error = None if status == "completed" else detail
         record.verdict = Conclusion(status, detail)
         self.write()  # first without checksums, for the job may be killed while they are made
-        if self._watch:
-            if status == "incomplete":
-                self.hurry()
-            self._add_last_files(self._watch, listed)
-            self.write()
+        if status == "incomplete":
+            self.hurry()
+        self._history.end(self._setup(), status, [self._job.rundir / log for log in record.logs])
+        self.write()
 
-    def _add_last_files(self, watch: Watch, listed: RunFiles) -> None:
-        changes, files = watch.changes(), self._files
-        if "command" in self._model.needs:
-            logs = {self._job.rundir / log for log in self.content.logs}
-            changes.outputs = [path for path in changes.outputs if path not in logs]
-            changes.outputs += listed.outputs
-        else:
-            changes = Changes(list(listed.outputs), changes.inputs)
-        files.add_changes(changes)
-        files.add_configuration(listed.configuration)
-        files.add_inputs(listed.inputs)
+    def _setup(self) -> Stage:
+        stage = stage_of(self._job, self.content.image, self._environment, self._censor)
+        return replace(stage, layout=self.content.layout)
 
     def write(self) -> None:
         self._written = time.monotonic()
         self.content.wall_seconds = round(sum(s.wall_seconds or 0 for s in self.segments), 3)
         with suppress(AircaskError, OSError):
             self.content.simulated_days = self._simulated_days()
+        self.content.stages, self.content.files = self._history.stages, self._history.files
         if not self._is_ours:
             move_aside(self._path)
             self._is_ours = True

@@ -78,6 +78,8 @@ class RunFiles:
     inputs: tuple[Path, ...] = ()
     outputs: tuple[Path, ...] = ()
     logs: tuple[Path, ...] = ()
+    ahead: tuple[Path, ...] = ()  # inputs that no finished part of the run has read
+    dates: tuple[Path, ...] = ()  # configuration that the model itself moves on as it runs
 
 
 class Model(ABC):
@@ -148,5 +150,5 @@ class Model(ABC):
         return ""
 
     def files(self, job: Job) -> RunFiles:
-        """The files of the whole run so far, for the record."""
+        """The files of the whole run so far, for the record. Asked around every segment."""
         return RunFiles()

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from aircask._record import variables
@@ -11,6 +11,7 @@ from aircask._record.types import OUTSIDE, File, Record, as_document
 
 Effect = Literal["none", "roundoff", "any"]
 ABSENT = "(none)"
+MOST_STAGES = 400  # each takes a pass over all files
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def differences(a: Record, b: Record) -> list[Difference]:
             found.append(Difference(name, str(before), str(after), effect))
     if a.lists_files and b.lists_files:
         found += _files(a, b)
+        found += _stages(a, b)
     return found + variable_differences(_variables(a), _variables(b))
 
 
@@ -96,8 +98,7 @@ def _variables(record: Record) -> dict[str, str]:
 
 def _image(a: Record, b: Record) -> Iterator[Difference]:
     one, other = a.image, b.image
-    same_source = one.manifest_digest and one.manifest_digest == other.manifest_digest
-    if one.sif_sha256 != other.sif_sha256 and not same_source:
+    if not one.is_the_same(other):
         before, after = (f"{i.name} {(i.sif_sha256 or ABSENT)[:12]}" for i in (one, other))
         yield Difference("image", before, after, "any")
 
@@ -113,6 +114,31 @@ def _files(a: Record, b: Record) -> Iterator[Difference]:
                 before, after = _checksum(one), _checksum(other)
             if before != after:
                 yield Difference(f"{label} {name}", before, after, "any")
+
+
+def _stages(a: Record, b: Record) -> Iterator[Difference]:
+    """The keys at the top are the last stage's, and the files are there as they were at first."""
+    counts = [len(record.stages) or 1 for record in (a, b)]
+    is_known = [not any(stage.unknown for stage in record.stages) for record in (a, b)]
+    if not all(is_known):
+        before, after = ("known" if known else "not known" for known in is_known)
+        yield Difference("history", before, after, "any")
+    elif counts[0] != counts[1]:
+        yield Difference("stages", str(counts[0]), str(counts[1]), "any")
+    elif counts[0] > 1:
+        named = {(one.name, one.before, one.after) for one in _files(a, b)}
+        for number, (ours, theirs) in enumerate(
+            zip(a.stages[:MOST_STAGES], b.stages, strict=False)
+        ):
+            found = differences(a.at_stage(number), b.at_stage(number))
+            if ours.days != theirs.days:
+                found.append(Difference("days", str(ours.days), str(theirs.days), "any"))
+            for one in found:
+                if one.effect != "none" and (key := (one.name, one.before, one.after)) not in named:
+                    named.add(key)
+                    yield replace(one, name=f"stage {number}: {one.name}")
+        if counts[0] > MOST_STAGES:
+            yield Difference(f"stages after {MOST_STAGES}", "not compared", "not compared", "any")
 
 
 def _checksum(file: File | None) -> str:

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -25,19 +26,30 @@ CUT_OFF = "the checksums of some files, since the run was cut off"
 class Files:
     """A file is entered as it is when it is first added. Outputs alone are entered afresh."""
 
-    def __init__(
-        self,
-        workdir: Path,
-        censor: Censor,
-        say: Callable[[str], None],
-        earlier: RecordedFiles | None = None,
-    ) -> None:
-        self._workdir, self._real_workdir = workdir, workdir.resolve()
+    def __init__(self, workdir: Path, censor: Censor, say: Callable[[str], None]) -> None:
+        self.workdir, self._real_workdir = workdir, workdir.resolve()
         self._censor, self._say = censor, say
-        self.content = earlier or RecordedFiles()
-        self.content.left_out = [one for one in self.content.left_out if one != CUT_OFF]
-        self.content.real_workdir = censor.traces(str(self._real_workdir))
         self.stop = Event()  # once set, large files get only checksums that are remembered
+        self.take(RecordedFiles())
+
+    def take(self, content: RecordedFiles) -> None:
+        """To go on with. What had no time for a checksum is to be entered again."""
+        self.content = content
+        content.left_out = [one for one in content.left_out if one != CUT_OFF]
+        content.real_workdir = self._censor.traces(str(self._real_workdir))
+
+    @contextmanager
+    def aside(self, in_a_hurry: bool = False) -> Iterator[RecordedFiles]:
+        """Meanwhile files are entered in empty lists, and not in the content's."""
+        content, stop = self.content, self.stop
+        self.content = replace(content, configuration=[], inputs=[], outputs=[])
+        if in_a_hurry:
+            self.stop = Event()
+            self.stop.set()
+        try:
+            yield self.content
+        finally:
+            self.content, self.stop = content, stop
 
     def add_configuration(self, paths: Iterable[Path]) -> None:
         entries = self.content.configuration
@@ -78,13 +90,6 @@ class Files:
     def add_changes(self, changes: Changes) -> None:
         self.set_outputs(changes.outputs)
         self.add_inputs(changes.inputs)
-        self._add_checksums(  # of what an earlier start of this job had no time for
-            {
-                self._workdir / entry.path: entry
-                for entry in (*self.content.configuration, *self.content.inputs)
-                if entry.size and not (entry.sha256 or entry.overwritten)
-            }
-        )
         self.add_folders(changes.folders)
         for sentence in changes.left_out:
             self.leave_out(sentence)
@@ -98,7 +103,7 @@ class Files:
             self.content.left_out.append(sentence)
 
     def name(self, path: Path) -> str:
-        for top in (self._workdir, self._real_workdir):
+        for top in (self.workdir, self._real_workdir):
             if path.is_relative_to(top):
                 return self._censor.traces(str(path.relative_to(top)))
         return self._censor.traces(str(path))

@@ -72,6 +72,11 @@ class ImageUsed:
     target: str | None = None
     build: Quoted = field(default_factory=dict)
 
+    def is_the_same(self, other: "ImageUsed") -> bool:
+        """Converting an OCI image does not give the same file twice."""
+        same_source = self.manifest_digest and self.manifest_digest == other.manifest_digest
+        return bool(same_source) or self.sif_sha256 == other.sif_sha256
+
 
 @dataclass
 class Placement:
@@ -180,7 +185,7 @@ class SegmentRun:
     label: str
     status: Status
     attempt: int | None = None
-    stage: Whole = field(default=0, metadata=RARE)
+    stage: Whole | None = None  # in which it began, unless that left no result
     detail: str | None = None
     started: Moment | None = None
     wall_seconds: Amount | None = None

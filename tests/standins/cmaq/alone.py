@@ -52,6 +52,9 @@ class Alone:
             self.segment = segment = CMAQ.prepare_segment(run)
         if not segment:
             return None
+        return CMAQ.judge(run, segment, self.run_segment(run, segment))
+
+    def run_segment(self, run, segment):
         run.save()
         with segment.log.open("ab") as log:
             script = subprocess.Popen(
@@ -68,7 +71,7 @@ class Alone:
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(script.pid, signal.SIGKILL)
-        return CMAQ.judge(run, segment, Ending(abs(script.wait())))
+        return Ending(abs(script.wait()))
 
     def _shim(self, environ, *words, real=host._shim):
         if words == ("copies",):

@@ -70,8 +70,8 @@ class Cmaq(Model):
         sourced = forecast(job, read_script(script), most_days=1).sourced
         own = [str(script), *(file for file in sourced if not file.startswith(("/etc/", "/usr/")))]
         outputs = {file: None for entry in ledger.completed for file in entry.outputs}
-        tables = [file for entry in ledger.entries for file in entry.configuration]
-        inputs = [file for entry in ledger.entries for file in entry.inputs if file not in outputs]
+        tables = [file for entry in ledger.completed for file in entry.configuration]
+        inputs = [file for one in ledger.completed for file in one.inputs if file not in outputs]
         return RunFiles(*map(_existing, ([*own, *tables], inputs, outputs, ledger.logs)))
 
 

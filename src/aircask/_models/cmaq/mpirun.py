@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from aircask._errors import OWN_FAILURE, AircaskError, InputError
 from aircask._facts.workplace import working_directory
 from aircask._image.reading import open_image
 from aircask._job.binds import binds_for, hidden_by_the_image
+from aircask._job.history import History
 from aircask._job.run import Run
 from aircask._launch import signals
 from aircask._models._image_files import model_of
@@ -36,6 +37,7 @@ from aircask._models.cmaq.mpirun_line import read_launch
 from aircask._models.cmaq.presence import check_presence
 from aircask._models.cmaq.table import CmaqTable
 from aircask._paths import sync
+from aircask._record.credentials import Censor
 
 # Set for a task by whatever started it. A batch script has none of them.
 TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -124,6 +126,7 @@ def _run_day(run: Run, day: Day) -> int:
         raise AircaskError(f"{day.label} was not started:" + "".join(f"\n  {f}" for f in faults))
 
     ledger.entries.append(entry := _entry(day, ledger, run))
+    _enter_files(run, ledger, note)
     ledger.write(job)
     status, output = _launch(run, day, ("cctm", *day.line.command[1:]))
     _judge(entry, day, status, output)
@@ -151,6 +154,17 @@ def _entry(day: Day, ledger: Ledger, run: Run) -> Entry:
     if since and any(file.stat().st_mtime_ns >= since for file in files):
         entry.prepared = entry.stamp()
     return entry
+
+
+def _enter_files(run: Run, ledger: Ledger, note: Callable[[str], None]) -> None:
+    """Now, since they may change before the job ends, and the job may never see its end."""
+    *earlier, entry = ledger.of_this_segment
+    made = {file for one in ledger.completed for file in one.outputs}
+    History(run.job, Censor(os.environ), note).add_launch(
+        map(Path, entry.configuration),
+        (Path(file) for file in entry.inputs if file not in made),
+        earlier[-1].ended_ns if earlier else None,
+    )
 
 
 def _judge(entry: Entry, day: Day, status: int, output: str) -> None:

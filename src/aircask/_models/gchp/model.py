@@ -96,7 +96,10 @@ class Gchp(Model):
             for start in ledger.starts
             for name in (recovery.log_of, recovery.timers_of)
         ]
-        kinds = ([*rundir.configuration(), first_date], inputs, outputs, logs)
+        read = [inputs[0], *_inputs_present(seen, begin, ledger.at)] if ledger.at > begin else []
+        dates = [rundir.cap_restart, job.rundir / course.FIRST_DATE]
+        ahead = set(inputs) - set(read)
+        kinds = ([*rundir.configuration(), first_date], inputs, outputs, logs, ahead, dates)
         return RunFiles(*(tuple(filter(Path.exists, files)) for files in kinds))
 
 
