@@ -62,6 +62,7 @@ lint: $(INSTALLED) ## the linters, the type checker, and the compilers with warn
 	git grep -lIE '^(#!.*[ /](ba)?sh|# shellcheck shell=.*)$$' -- ':!*.py' ':!*.md' ':!*.j2' | xargs shellcheck -x
 	$(MAKE) lint-workflows
 	$(MAKE) -C containers/probe lint BUILD=$(CURDIR)/build/lint/probe
+	$(MAKE) -C containers/witness lint
 	$(MAKE) -C containers/smoke lint BUILD=$(CURDIR)/build/lint/smoke
 
 lock: $(INSTALLED) ## solve requirements.lock again, after a change to pyproject.toml

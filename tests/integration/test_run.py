@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -87,6 +88,15 @@ def test_the_ranks_form_one_job_and_leave_a_record(site):
         ("tcp", True) if site.allocate else ("shm", None)
     )
     assert record["fabric"]["libfabric_version"] == report["fabrics"][0]["libfabric_version"]
+    (mpi,) = (one for one in record["program"]["libraries"] if one["kind"] == "mpi")
+    assert (Path(mpi["path"]).name[:12], mpi["origin"], mpi["ranks"]) == (
+        "libmpi.so.40",
+        "image",
+        2,
+    )
+    traffic = [node["counter_rose_by"] for node in record["program"]["traffic"]]
+    sent = [transfer["bytes"] for transfer in report["transfers"]] if site.allocate else []
+    assert all(rise >= size for rise, size in zip(traffic, sent, strict=True))
     planned = [cpus for node in record["placement"] for cpus in node["planned_cpus"]]
     assert [",".join(map(str, rank["cpus"])) for rank in report["placement"]] == planned
 

@@ -12,15 +12,15 @@ from tests.lab.systems import built
 VERSIONS = {"actionlint": "1.7.*", "cosign": "3.0.*", "nccmp": "1.*"}
 
 
-def installed(name, version):
+def installed(name, version, *beside):
     """The prefix of a package and all that it needs."""
-    prefix = cache_dir() / "tests" / f"{name}-{version.rstrip('.*')}"
+    prefix = cache_dir() / "tests" / "-".join([name, version.rstrip(".*"), *beside])
     whole = prefix / "installed"
 
     async def install():
         machine = rattler.VirtualPackage.detect()
-        spec = f"{name} {version}"
-        records = await rattler.solve(["conda-forge"], [spec], virtual_packages=machine)
+        specs = [f"{name} {version}", *beside]
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
         await rattler.install(records, prefix, show_progress=False)
 
     if not whole.exists():

@@ -28,7 +28,7 @@ RUN = r"(?:STEP|Step) \d+/\d+ ?: RUN "
 STEPS = {
     RUN + "/build/apt-install": "compilers and build tools",
     RUN + "/build/stack/install$": "the stack",
-    RUN + "/build/programs": "aircask-probe and aircask-smoke",
+    RUN + "/build/programs": "our own programs",
     RUN + "/tmp/build/apt-install": "the runtime stage",
     RUN + "/audit/run": "the audit",
     r"^\d+ upgraded, (\d+) newly installed": r"  installing \1 Debian packages",

@@ -1,7 +1,7 @@
 """The one Python process on each node. It reads the node, holds its container, and clears up.
 
 It answers requests on its standard input, and ends when that closes. Unasked, it speaks only of
-ranks that fail.
+ranks that fail or wait.
 """
 
 import os
@@ -18,11 +18,13 @@ from pathlib import Path
 from aircask._errors import AircaskError
 from aircask._fabrics import Fabric, FabricRequest
 from aircask._facts.node import Node, read_node
+from aircask._facts.ranks import Seen
 from aircask._image.runtime import read_runtime
 from aircask._launch import wire
 from aircask._launch.container import Container, open_container
-from aircask._launch.ranks import Failure, FailureWatch, read_reports
+from aircask._launch.ranks import read_reports
 from aircask._launch.state import State, write_shell
+from aircask._launch.watch import News, Watch
 from aircask._plan.reasons import Bind
 
 # Under Slurm's default KillWait of 30 s, after which nothing can be cleared up.
@@ -31,9 +33,9 @@ LOADER_FAULT = re.compile("not found|undefined symbol|cannot be preloaded")
 
 
 class Agent:
-    def __init__(self, state: Path, tell: Callable[[Failure], None]) -> None:
+    def __init__(self, state: Path, tell: Callable[[News], None]) -> None:
         self._tell = tell
-        self._watches: dict[Path, FailureWatch] = {}
+        self._watches: dict[Path, Watch] = {}
         self._state_path = state
         self._state: State | None = None
         self._container: Container | None = None
@@ -121,11 +123,11 @@ class Agent:
         for name, text in files.items():
             write_shell(step / name, text)
 
-    def begin(self, step: Path, files: Mapping[str, str]) -> None:
-        """From now until `finish`, each rank that fails is told of unasked."""
+    def begin(self, step: Path, files: Mapping[str, str], counters: Sequence[str | None]) -> None:
+        """From now until `finish`, news of the ranks is told unasked. Each has a counter."""
         self.prepare(step, files)
         os.mkfifo(step / "daemon")
-        self._watches[step] = FailureWatch(step, self._tell)
+        self._watches[step] = Watch(step, counters, self._tell)
 
     def read(self, path: Path) -> str:
         return path.read_text(errors="replace") if path.exists() else ""
@@ -155,11 +157,11 @@ class Agent:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(target, number)
 
-    def finish(self, step: Path) -> dict[int, str]:
-        """End whatever the step left running. Returns the CPUs that each local rank had."""
-        self._watches.pop(step).close()
+    def finish(self, step: Path) -> Seen:
+        """End whatever the step left running."""
+        seen = self._watches.pop(step).close()
         self._kill_visitors()
-        return {rank: report.cpus for rank, report in read_reports(step).items()}
+        return seen
 
     def wait_for_ranks(self) -> None:
         deadline = time.monotonic() + SECONDS_FOR_RANKS_TO_END
@@ -203,7 +205,7 @@ def main(state: Path, index: int) -> None:
             for piece in wire.reply_lines(index, (serial, answer)):
                 os.write(1, piece)
 
-    agent = Agent(state, tell=lambda failure: reply(None, failure))
+    agent = Agent(state, tell=lambda news: reply(None, news))
 
     def job_is_ending(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from aircask import _process
 from aircask._errors import AircaskError
 from aircask._launch import wire
-from aircask._launch.ranks import Failure
 from aircask._launch.state import new_state_path
+from aircask._launch.watch import News
 from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
 
 Answer = TypeVar("Answer")
@@ -32,7 +32,7 @@ class Agents:
         self._in_slurm = slurm_mpi is not None
         self._patience = _process.patience()
         self._serial = 0
-        self.failures: list[tuple[int, Failure]] = []  # each with its node's index, as they came
+        self._news: list[tuple[int, News]] = []
         self._replies = wire.Replies()
         command = [*_process.PYTHON, "aircask._launch.agent", str(self.state)]
         if slurm_mpi:
@@ -84,16 +84,18 @@ class Agents:
                 raise type(error)(where + error.message, error.fix)
         return [answers[index] for index in arguments]
 
-    def listen(self) -> None:
-        """Take in the failures that have been told, without waiting for any."""
+    def news(self) -> list[tuple[int, News]]:
+        """What the nodes with these indexes have told since the last call. Does not wait."""
         while received := self._read(deadline=0):
             self._answers_in(received)
+        told, self._news = self._news, []
+        return told
 
     def _answers_in(self, received: bytes) -> dict[int, Any]:
         answers = {}
         for index, (serial, answer) in self._replies.feed(received):
             if serial is None:
-                self.failures.append((index, answer))
+                self._news.append((index, answer))
             elif serial == self._serial:  # not the late answer to an interrupted question
                 answers[index] = answer
         return answers

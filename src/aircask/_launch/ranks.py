@@ -1,8 +1,5 @@
-"""What hooks/rank tells a node's agent: where each rank runs, and which of them fail."""
+"""What hooks/rank leaves for a node's agent: where each rank runs."""
 
-import os
-import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,12 +11,6 @@ class Report(NamedTuple):
     ended: bool
 
 
-class Failure(NamedTuple):
-    local_rank: int
-    status: int
-    stopped: bool  # it had been told to end, so it is not the cause
-
-
 def read_reports(step: Path) -> dict[int, Report]:
     """By local rank."""
     words = {int(path.suffix[1:]): path.read_text().split() for path in step.glob("report.*")}
@@ -28,25 +19,3 @@ def read_reports(step: Path) -> dict[int, Report]:
         for rank, own in words.items()
         if len(own) >= 3
     }
-
-
-class FailureWatch(threading.Thread):
-    """Sleeps until a rank fails, so that it takes no time from those that run."""
-
-    def __init__(self, step: Path, tell: Callable[[Failure], None]) -> None:
-        super().__init__(daemon=True)
-        os.mkfifo(step / "failures")
-        self._pipe = os.open(step / "failures", os.O_RDWR)
-        self._tell = tell
-        self.start()
-
-    def run(self) -> None:
-        with open(self._pipe, closefd=False) as lines:
-            while words := lines.readline().split():
-                self._tell(Failure(int(words[0]), int(words[1]), words[2] == "stopped"))
-
-    def close(self) -> None:
-        """Returns when every failure so far has been told."""
-        os.write(self._pipe, b"\n")
-        self.join()
-        os.close(self._pipe)

@@ -8,13 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from aircask._errors import OWN_FAILURE
+from aircask._facts.ranks import Seen
 from aircask._facts.slurm import read_allocation
 from aircask._image.reading import open_image
 from aircask._launch import signals
 from aircask._launch.agent import Agent
 from aircask._launch.session import Session, open_session, settle
 from aircask._launch.step import run_step
-from aircask._plan import proof
+from aircask._launch.watch import KILLED
+from aircask._plan import program, proof
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Plan
 from aircask._process import patience
@@ -78,13 +80,33 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
         if profile:
             plan = profile.applied_to(plan, os.environ)
         outcome = run_step(session.agents, plan, "job")
+        _add_what_was_seen(record, plan, in_use, outcome.seen, say)
+        if outcome.error:
+            raise outcome.error
         if outcome.first_failure:
             say(outcome.first_failure)
         if profile:
             record.content.logs = profile.as_logs(request.record, say)
-        record.add_reported_cpus(outcome.cpus)
-        record.finish(outcome.status, interrupted=outcome.interrupted_by is not None)
+        # A program that is killed leaves no words of its own.
+        error = outcome.first_failure if outcome.status == KILLED else None
+        record.finish(outcome.status, error or None, outcome.interrupted_by is not None)
         return outcome.status
+
+
+def _add_what_was_seen(
+    record: Recorder,
+    plan: Plan,
+    in_use: proof.FabricInUse,
+    nodes: list[Seen],
+    say: Callable[[str], None],
+) -> None:
+    record.add_reported_cpus([node.cpus for node in nodes])
+    seen = record.content.program = program.describe(plan, nodes)
+    if nodes and seen.unseen:
+        say(seen.unseen)
+    fabric = record.content.fabric = program.corrected(in_use, seen)
+    if fabric != in_use:
+        say(f"{fabric.doubt}, so the proof does not hold for it")
 
 
 def fabric_in_use(
@@ -134,6 +156,8 @@ def _run_probe(session: Session, plan: Plan) -> proof.FabricInUse:
             f"the ranks did not reach each other over {plan.fabric.name} in {patience():g} s",
             "Check the firewall or security group between the nodes, and `aircask doctor`.",
         )
+    if outcome.error:
+        raise outcome.error
     for report in filter(None, session.agents.ask_all(Agent.read, report_path)):
         with suppress(json.JSONDecodeError):  # cut off when a rank crashed
             return proof.judge_proof(plan, json.loads(report))

@@ -1,5 +1,6 @@
 """Start one set of ranks in the held containers, and see it to its end."""
 
+import logging
 import os
 import queue
 import signal
@@ -12,12 +13,14 @@ from dataclasses import dataclass
 from typing import IO
 
 from aircask import _process
-from aircask._errors import AircaskError
+from aircask._errors import OWN_FAILURE, AircaskError
+from aircask._facts.ranks import Seen
 from aircask._facts.topology import cpu_ranges
 from aircask._launch import signals
 from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents
-from aircask._launch.ranks import Failure
+from aircask._launch.course import Course
+from aircask._launch.watch import KILLED
 from aircask._plan.run import Plan
 from aircask._plan.steps import Step, files_for_node, plan_step, without_inherited_step
 
@@ -25,14 +28,17 @@ GRACE_SECONDS = 10
 LISTEN_SECONDS = 1
 LAUNCHER_ENDED = 0
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Outcome:
     status: int
     interrupted_by: int | None
     timed_out: bool
-    cpus: list[dict[int, str]]  # for each node, what each local rank reported
-    first_failure: str = ""  # which rank it was, and how it ended
+    seen: list[Seen]  # for each node; nothing if they were lost
+    first_failure: str  # which rank it was, and how it ended
+    error: AircaskError | None  # why aircask ended the step
 
 
 def run_step(
@@ -44,9 +50,18 @@ def run_step(
 ) -> Outcome:
     """Without `output`, the ranks have aircask's own standard input, output and error."""
     step = plan_step(plan, agents.state / name)
-    files = [files_for_node(plan, node, step.folder) for node in plan.nodes]
-    agents.failures.clear()
-    agents.ask(Agent.begin, {index: (step.folder, own) for index, own in enumerate(files)})
+    agents.ask(
+        Agent.begin,
+        {
+            index: (
+                step.folder,
+                files_for_node(plan, node, step.folder),
+                [rank.network.counter for rank in node.ranks],
+            )
+            for index, node in enumerate(plan.nodes)
+        },
+    )
+    course = Course(plan)
 
     environ = without_inherited_step(os.environ)
     for setting in step.settings:
@@ -78,36 +93,33 @@ def run_step(
         deadline = time.monotonic() + timeout if timeout else None
         if step.relayed:
             _carry_daemons(agents, plan, step, events, deadline)
-        interrupted_by, overdue = _supervise(agents, step, events, deadline)
-        cpus = []
-        with suppress(AircaskError):  # a cancelled job takes the agents with it
+        interrupted_by, overdue = _supervise(agents, step, course, events, deadline)
+        seen = []
+        try:
             if overdue:
                 agents.ask_all(Agent.signal_ranks, step.folder, signal.SIGKILL, True)
-            cpus = agents.ask_all(Agent.finish, step.folder)
+            seen = agents.ask_all(Agent.finish, step.folder)
+        except AircaskError as error:  # a cancelled job takes the agents with it
+            log.debug("the nodes told nothing of the step's end: %s", error)
+        course.take(agents.news())
 
     status = launcher.returncode if launcher.returncode >= 0 else 128 - launcher.returncode
     first_failure = ""
-    if cause := next((told for told in agents.failures if not told[1].stopped), None):
-        status, first_failure = cause[1].status, _describe(plan, *cause)
+    statuses = [failure.status for _, failure in course.failures]
+    if course.error:
+        status = OWN_FAILURE
+    elif cause := course.cause(interrupted=bool(interrupted_by)):
+        status, first_failure = cause
     elif interrupted_by:  # a rank's own answer to the signal stands, but not the launcher's
-        answers = (told.status for _, told in agents.failures if told.status < 128)
-        status = next(answers, 128 + interrupted_by)
-    elif overdue and agents.failures:  # the launcher had to be killed, and has no status to give
-        status = agents.failures[0][1].status
+        status = next((answer for answer in statuses if answer < 128), 128 + interrupted_by)
+    elif statuses and (overdue or status in (0, KILLED)):  # the launcher knows less than they
+        status = statuses[0]
     if status and not interrupted_by:
-        _require_planned_cpus(plan, cpus)
+        _require_planned_cpus(plan, [node.cpus for node in seen])
     if interrupted_by and (overdue or status == 0):
         status = 128 + interrupted_by
-    timed_out = overdue and not interrupted_by and not first_failure
-    return Outcome(status, interrupted_by, timed_out, cpus, first_failure)
-
-
-def _describe(plan: Plan, index: int, failure: Failure) -> str:
-    rank = sum(len(node.ranks) for node in plan.nodes[:index]) + failure.local_rank
-    text = f"rank {rank} on {plan.nodes[index].name} ended with status {failure.status}"
-    with suppress(ValueError):
-        text += f" ({signal.Signals(failure.status - 128).name})"
-    return text
+    timed_out = course.has_stalled or (overdue and not interrupted_by and not first_failure)
+    return Outcome(status, interrupted_by, timed_out, seen, first_failure, course.error)
 
 
 def _require_planned_cpus(plan: Plan, reported: list[dict[int, str]]) -> None:
@@ -139,7 +151,11 @@ def _carry_daemons(
 
 
 def _supervise(
-    agents: Agents, step: Step, events: "queue.SimpleQueue[int]", deadline: float | None
+    agents: Agents,
+    step: Step,
+    course: Course,
+    events: "queue.SimpleQueue[int]",
+    deadline: float | None,
 ) -> tuple[int | None, bool]:
     """Returns the signal that ended the step, if any, and whether it has to be killed."""
     interrupted_by, has_failed = None, False
@@ -155,8 +171,9 @@ def _supervise(
         except queue.Empty:
             if deadline is not None and time.monotonic() > deadline:
                 return interrupted_by, True
-            agents.listen()
-            if agents.failures and not has_failed and interrupted_by is None:
+            course.take(agents.news())
+            course.check_deadline()
+            if (course.failures or course.error) and not has_failed and interrupted_by is None:
                 has_failed, deadline = True, time.monotonic() + GRACE_SECONDS
                 send(signal.SIGTERM, ending=True)
             continue

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aircask._facts.topology import cpu_ranges
+from aircask._plan.program import WITNESS, planned_mpi
 from aircask._plan.reasons import Setting, shell_lines
 from aircask._plan.route import RING_FENCE
 from aircask._plan.run import NodePlan, Plan, RankPlan
@@ -114,6 +115,7 @@ def files_for_node(plan: Plan, node: NodePlan, folder: Path) -> dict[str, str]:
     local = "SLURM_LOCALID" if plan.route.launcher == "srun" else "OMPI_COMM_WORLD_LOCAL_RANK"
     own = (
         Setting("AIRCASK_RANKS", str(plan.ranks), "lets a program notice that it is alone"),
+        Setting("AIRCASK_MPI", planned_mpi(plan).library, "no other may be started"),
         Setting("OMPI_MCA_btl_sm_backing_directory", str(folder), "removed even after a kill"),
         Setting("OMPI_MCA_osc_sm_backing_directory", str(folder), "removed even after a kill"),
         Setting("OMPI_MCA_osc_rdma_backing_directory", str(folder), "removed even after a kill"),
@@ -125,6 +127,7 @@ def files_for_node(plan: Plan, node: NodePlan, folder: Path) -> dict[str, str]:
         f"ulimit -S -l {_kibibytes(node.locked_memory_limit)}",
         f"ulimit -S -s {_kibibytes(node.stack_limit)}",
         f"aircask_node={shlex.quote(node.name)}",
+        f"aircask_witness={WITNESS}",
         f"aircask_local=${local}",
         # Here and not on the launcher's command line, where a word such as ":" has a meaning.
         f"set -- {shlex.join(plan.command)}",

@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from aircask._plan.program import ProgramSeen
 from aircask._plan.proof import FabricInUse
 from aircask._record import DEFAULT_NAME
 
@@ -175,6 +176,7 @@ class Launch:
     ranks: Count | None = None
     nodes: Count | None = None
     fabric: FabricInUse | None = None
+    program: ProgramSeen | None = field(default=None, metadata=RARE)
     tuning: TuningUsed | None = None
 
 
@@ -250,6 +252,7 @@ class Record:
     threads: Count | None = None
     launcher: str | None = None
     fabric: FabricInUse | None = None
+    program: ProgramSeen | None = field(default=None, metadata=RARE)
     tuning: TuningUsed | None = None
     placement: list[Placement] = field(default_factory=list)
     slurm: Slurm | None = None
