@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from pathlib import Path
 
 
 def doctor(lab, *words, **how):
@@ -38,3 +40,13 @@ def test_inspect_needs_no_apptainer_and_agrees_with_the_manifest_inside(aircask,
     assert shown["sif_sha256"] == hashlib.sha256(image.read_bytes()).hexdigest()
     assert (shown["name"], shown["reference"], shown["manifest_digest"]) == ("mpi", None, None)
     assert "FABRIC_1." in aircask("inspect", image).stdout
+
+
+def test_a_failed_run_leaves_a_log_of_every_node(lab, image):
+    folder = lab.workdir()
+    run = ["aircask", "run", lab.share(image), "--", "no-such-program", "--password", "made-up-1"]
+    ran = lab.run(["salloc", "--quiet", "--nodes=2", *run], cwd=folder)
+    log = Path(re.search("the debug log is (.*)", ran.stderr)[1]).read_text()
+    for node in lab.nodes:
+        assert f"Node(name='{node}'" in log and re.search(f"on {node}: .* status 3 ", log)
+    assert "$ srun" in log and "the plan:" in log and "made-up-1" not in log

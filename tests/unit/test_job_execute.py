@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from aircask._job.run import Run
 from aircask._job.segment import run_segment
 from aircask._models.command import Command
 from aircask._models.interface import Segment
+from aircask._process import Done
 from tests.stand_in_images import manifest
 
 RESUME = {"checkpoint": "saved", "result": "result"}
@@ -148,6 +150,20 @@ def test_the_lock_lasts_as_long_as_its_job(tmp_path, monkeypatch, state, second,
     else:
         Lock(tmp_path, second).take()
         assert [link.name for link in (tmp_path / ".aircask/lock").iterdir()] == ["2"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another user")
+@pytest.mark.parametrize(
+    ("setting", "is_locked"),
+    [("none", False), ("usage", False), ("accounts,jobs", True), ("", True)],
+)
+def test_another_users_job_may_only_be_hidden(tmp_path, monkeypatch, setting, is_locked):
+    Lock(tmp_path, {"SLURM_JOB_ID": "7"}).take()
+    os.lchown(tmp_path / ".aircask/lock/1", 61001, -1)
+    said = {"squeue": "", "scontrol": setting and f"PrivateData             = {setting}\n"}
+    monkeypatch.setattr(slurm, "ask", lambda argv, **_: Done(argv, 0, said[argv[0]], ""))
+    with pytest.raises(Locked, match="job 7 of another user") if is_locked else nullcontext():
+        Lock(tmp_path, {"SLURM_JOB_ID": "8"}).take()
 
 
 def test_a_copy_of_a_locked_directory_is_free(tmp_path):

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from aircask._cli._debug_log import debug_log, with_verbose
-from aircask._cli._output import fail, log, say
+from aircask._cli._output import fail, log, say, with_verbose
+from aircask._debug_log import debug_log
 from aircask._errors import AircaskError
 from aircask._record.variables import RERUN_VARIABLE
 from aircask._registry.logins import address_variables

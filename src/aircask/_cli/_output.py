@@ -7,10 +7,26 @@ from dataclasses import asdict
 
 import click
 
+from aircask._debug_log import debug_log
 from aircask._errors import Check, InputError
 
 log = logging.getLogger("aircask")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def with_verbose(command: click.Command) -> click.Command:
+    def show(context: click.Context, option: click.Parameter, asked: bool) -> None:
+        debug_log.verbose |= asked
+
+    if not any(parameter.name == "verbose" for parameter in command.params):
+        text = "Show each program that aircask starts, and what it prints."
+        flag = click.option(
+            "-v", "--verbose", is_flag=True, expose_value=False, callback=show, help=text
+        )
+        flag(command)
+    for inner in getattr(command, "commands", {}).values():
+        with_verbose(inner)
+    return command
 
 
 def print_json(result: Mapping[str, object]) -> None:

@@ -5,7 +5,7 @@ import importlib.util
 
 import click
 
-from aircask._cli._debug_log import with_verbose
+from aircask._cli._output import with_verbose
 from aircask._models import model_names
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from aircask._cli._debug_log import debug_log
 from aircask._cli._output import json_option, print_json, say
+from aircask._debug_log import debug_log
 
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 

@@ -1,5 +1,6 @@
 """Everything that planning needs to know of one node, read on that node."""
 
+import logging
 import os
 import platform
 import re
@@ -12,6 +13,8 @@ from pathlib import Path
 from aircask._fabrics import Fabric, FabricRequest
 from aircask._facts.machine import Machine, read_this_machine
 from aircask._facts.network import NodeNetwork, read_node_network
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def read_node(fabrics: Mapping[str, Fabric], request: FabricRequest, alone: bool
         r"^(?:flags|Features)\s*:(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE
     )
     security = os.environ.get("PMIX_SECURITY_MODE")
-    return Node(
+    node = Node(
         name=os.environ.get("SLURMD_NODENAME", hostname),
         hostname=hostname,
         architecture=platform.machine(),
@@ -46,6 +49,8 @@ def read_node(fabrics: Mapping[str, Fabric], request: FabricRequest, alone: bool
         stack_limit=_hard_limit(resource.RLIMIT_STACK),
         pmix_security_modes=tuple(security.split(",")) if security else None,
     )
+    log.debug("%r", node)
+    return node
 
 
 def _hard_limit(kind: int) -> int | None:

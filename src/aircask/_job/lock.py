@@ -64,7 +64,7 @@ class Lock:
         """Returns the number of the link that was looked at."""
         number = self._highest()
         if owner := self._owner(number):
-            self._refuse_if_alive(owner)
+            self._refuse_if_alive(owner, self._is_another_users(number))
         return number
 
     def take(self) -> None:
@@ -117,9 +117,16 @@ class Lock:
                 return None  # the lock came along with a copy of the directory
         return owner
 
-    def _refuse_if_alive(self, owner: Owner) -> None:
+    def _is_another_users(self, number: int) -> bool:
+        try:
+            return (self._folder / str(number)).lstat().st_uid != os.geteuid()
+        except FileNotFoundError:  # a newer link has taken its place, as `_claim` will find
+            return False
+
+    def _refuse_if_alive(self, owner: Owner, is_anothers: bool) -> None:
         me = self.me
         who = f"job {owner.job_id}" if owner.job_id else f"process {owner.pid} on {owner.host}"
+        who += " of another user" * is_anothers
         unknown = Locked(
             f"{self._rundir} is locked by {who}, and from here it cannot be told whether that runs",
             f"If it has ended, remove {self._folder}.",
@@ -128,7 +135,8 @@ class Lock:
             raise unknown
         if owner.job_id and owner.job_id != me.job_id:
             state = slurm.state_of(owner.job_id)
-            if state is None:
+            may_be_hidden = is_anothers and state == slurm.ENDED and not slurm.shows_every_job()
+            if state is None or may_be_hidden:
                 raise unknown
             if state != slurm.ENDED:
                 raise Locked(
@@ -138,13 +146,24 @@ class Lock:
                 )
         elif owner.job_id and owner.restarts < me.restarts:
             return
-        elif owner.host != me.host:
+        elif owner.host != me.host or _is_hidden(owner.pid):
             raise unknown
         elif _birth(owner.pid) == owner.born:
             raise Locked(
                 f"process {owner.pid} on {owner.host} is using {self._rundir}",
                 "Wait for it, end it, or use another directory.",
             )
+
+
+def _is_hidden(pid: int) -> bool:
+    """Where /proc is mounted with hidepid, it shows nothing of other users' processes."""
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return not _birth(pid)
+    except ProcessLookupError:
+        pass
+    return False
 
 
 def _birth(pid: int) -> str:

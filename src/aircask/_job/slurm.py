@@ -57,6 +57,12 @@ def state_of(job_id: str) -> str | None:
     return ENDED if state in ("", *STATES_AFTER_THE_END) else state
 
 
+def shows_every_job() -> bool:
+    """Under PrivateData=jobs, another user's running job looks like one that is long gone."""
+    private = re.search(r"(?m)^PrivateData\s*=(.*)", _ask(["scontrol", "show", "config"]).stdout)
+    return private is not None and "jobs" not in private[1].lower()
+
+
 def time_of(job_id: str) -> tuple[int, int] | None:
     """The seconds that are left, and the limit. None if there is none, or Slurm does not say."""
     if times := re.match(r"([-:0-9]+) ([-:0-9]+)\n", _squeue(job_id, "%L %l").stdout):

@@ -4,6 +4,7 @@ It answers requests on its standard input, and ends when that closes. Unasked, i
 ranks that fail or wait.
 """
 
+import logging
 import os
 import re
 import shutil
@@ -188,21 +189,39 @@ class Agent:
             time.sleep(0.005)
 
 
+class _Logged(logging.Handler):
+    """The node's part of the debug log, which goes along with the next answer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._entries.append(self.format(record))
+
+    def take(self) -> list[str]:
+        entries, self._entries = self._entries, []
+        return entries
+
+
 def _answer(method: Callable[..., object], arguments: Sequence[object]) -> object:
     try:
         return method(*arguments)
     except AircaskError as error:
         return error
     except OSError as error:
+        logging.getLogger("aircask").debug("the error arose here", exc_info=True)
         return AircaskError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
 
 
 def main(state: Path, index: int) -> None:
-    speaking = threading.Lock()
+    speaking, logged = threading.Lock(), _Logged()
+    logging.getLogger("aircask").setLevel(logging.DEBUG)
+    logging.getLogger("aircask").addHandler(logged)
 
     def reply(serial: int | None, answer: object) -> None:
         with speaking:
-            for piece in wire.reply_lines(index, (serial, answer)):
+            for piece in wire.reply_lines(index, (serial, answer, logged.take())):
                 os.write(1, piece)
 
     agent = Agent(state, tell=lambda news: reply(None, news))

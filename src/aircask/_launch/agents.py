@@ -1,5 +1,6 @@
 """The launching side's hold on the agents, one on each node of the run."""
 
+import logging
 import os
 import select
 import signal
@@ -18,6 +19,7 @@ from aircask._launch.watch import News
 from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
 
 Answer = TypeVar("Answer")
+log = logging.getLogger(__name__)
 
 
 class AgentsLost(AircaskError):
@@ -93,7 +95,9 @@ class Agents:
 
     def _answers_in(self, received: bytes) -> dict[int, Any]:
         answers = {}
-        for index, (serial, answer) in self._replies.feed(received):
+        for index, (serial, answer, logged) in self._replies.feed(received):
+            for entry in logged:
+                log.debug("on %s: %s", self.names[index], entry)
             if serial is None:
                 self._news.append((index, answer))
             elif serial == self._serial:  # not the late answer to an interrupted question
@@ -107,6 +111,7 @@ class Agents:
 
     def _lost(self) -> AgentsLost:
         lines = os.pread(self._errors, 1 << 20, 0).decode(errors="replace").strip().splitlines()
+        log.debug("the agents' step said:\n%s", "\n".join(lines))
         said = " / ".join(lines if len(lines) < 5 else [*lines[:2], *lines[-2:]])
         fix = f"Each node must be able to run {sys.executable}: install aircask on shared storage."
         missing = "execve" in said or "No module named" in said

@@ -1,6 +1,7 @@
 """`aircask run`, from the request to the record."""
 
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -149,6 +150,7 @@ def _run_probe(session: Session, plan: Plan) -> proof.FabricInUse:
         outcome = run_step(session.agents, plan, name, output, patience())
         output.seek(0)
         lines = output.read().decode(errors="replace").splitlines()
+    logging.getLogger(__name__).debug("the probe printed:\n%s", "\n".join(lines[:400]))
     if outcome.interrupted_by:
         raise signals.Interrupted(outcome.interrupted_by)
     if outcome.timed_out:

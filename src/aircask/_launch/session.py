@@ -1,10 +1,12 @@
 """From a request to containers that stand ready on every node, and a plan that they confirm."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
+from aircask._debug_log import Later
 from aircask._errors import InputError
 from aircask._fabrics import Fabric, load_fabrics
 from aircask._facts.node import Node
@@ -14,10 +16,13 @@ from aircask._image.reading import Image
 from aircask._instances import find_instance, recognise
 from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents, AgentsLost
+from aircask._plan.explain import plan_as_text
 from aircask._plan.request import RunRequest
 from aircask._plan.route import wants_pmix
 from aircask._plan.run import Facts, Plan, plan_run
 from aircask._plan.shape import nodes_to_use
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -76,6 +81,7 @@ def settle(session: Session) -> Plan:
     agents, request, facts = session.agents, session.request, session.facts
     while True:
         plan = plan_run(request, facts, session.rejected)
+        log.debug("the plan:\n%s", Later(plan_as_text, plan))
         shared = agents.ask(
             Agent.hold,
             {

@@ -8,16 +8,26 @@ import sys
 import tempfile
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-
-import click
 
 from aircask._paths import cache_dir
 
 KEPT_ENTRIES = 5000
 KEPT_LOGS = 50
 FORMAT = logging.Formatter("%(asctime)s %(name)s: %(message)s")
+
+
+class Later:
+    """Words for the log that are costly to make, and seldom read."""
+
+    def __init__(self, make: Callable[..., str], *arguments: object) -> None:
+        self._make = partial(make, *arguments)
+
+    def __str__(self) -> str:
+        return self._make()
 
 
 class DebugLog(logging.Handler):
@@ -40,7 +50,7 @@ class DebugLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         (self._first if len(self._first) < KEPT_ENTRIES else self._last).append(record)
         if self.verbose and record.levelno == logging.DEBUG:
-            click.echo(censored(FORMAT.format(record)), err=True)
+            print(censored(FORMAT.format(record)), file=sys.stderr, flush=True)
 
     @property
     def tells_more(self) -> bool:
@@ -86,21 +96,6 @@ def censored(text: str) -> str:
     from aircask._record.credentials import Censor
 
     return Censor(os.environ).text(text)
-
-
-def with_verbose(command: click.Command) -> click.Command:
-    def show(context: click.Context, option: click.Parameter, asked: bool) -> None:
-        debug_log.verbose |= asked
-
-    if not any(parameter.name == "verbose" for parameter in command.params):
-        text = "Show each program that aircask starts, and what it prints."
-        flag = click.option(
-            "-v", "--verbose", is_flag=True, expose_value=False, callback=show, help=text
-        )
-        flag(command)
-    for inner in getattr(command, "commands", {}).values():
-        with_verbose(inner)
-    return command
 
 
 debug_log = DebugLog()

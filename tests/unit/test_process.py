@@ -1,0 +1,136 @@
+"""The one way in which other programs are run, and the debug log that it feeds."""
+
+import logging
+import os
+import stat
+import sys
+import tarfile
+from pathlib import Path
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from aircask import _debug_log, _paths, _process
+from aircask._cli import main
+from aircask._process import TimedOut, ask
+
+
+def test_a_tool_that_hangs_is_ended_with_its_children(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRCASK_TIMEOUT", "0.1")
+    monkeypatch.setattr(_process, "GRACE_SECONDS", 0.1)
+    os.mkfifo(tmp_path / "alive")
+    started, real = [], _process.start
+
+    def start_and_see_it_run(*arguments, **options):
+        process = real(*arguments, **options)
+        started.append((tmp_path / "alive").open())
+        return process
+
+    monkeypatch.setattr(_process, "start", start_and_see_it_run)
+    with pytest.raises(TimedOut, match=r"sh did not finish in 0\.1 s"):
+        ask(["sh", "-c", "trap '' TERM; exec >alive; sleep 9999 & sleep 9999"], cwd=tmp_path)
+    with started[0] as alive:
+        assert alive.read() == ""  # it ends only when no process has the pipe
+
+
+def test_the_log_has_the_command_and_the_end_of_its_output_in_whole_lines(caplog):
+    caplog.set_level(logging.DEBUG, "aircask")
+    done = ask(["sh", "-c", "seq 100000 120000; printf 'b\\377d' >&2; exit 3"])
+    assert (done.returncode, len(done.stdout.split()), done.stderr) == (3, 20001, "b\ufffdd")
+    assert "$ sh -c 'seq 100000" in caplog.text and "status 3" in caplog.text
+    numbers = [line.strip() for line in caplog.text.splitlines() if line.strip().isdigit()]
+    assert numbers[-1] == "120000" and {len(n) for n in numbers} == {6} and len(numbers) < 2000
+
+
+def test_what_a_credential_helper_prints_stays_out_of_the_log(caplog):
+    caplog.set_level(logging.DEBUG, "aircask")
+    assert ask(["cat"], stdin="made-up", prints_secret=True).stdout == "made-up"
+    assert "status 0" in caplog.text and "made-up" not in caplog.text
+
+
+def commands(group, context, path=()):
+    for name in group.list_commands(context):
+        yield (*path, name), (command := group.get_command(context, name))
+        if isinstance(command, click.Group):
+            yield from commands(command, context, (*path, name))
+
+
+def test_every_command_takes_v():
+    found = dict(commands(main, click.Context(main)))
+    assert {("run",), ("init", "gchp"), ("cluster", "aws")} <= {*found}
+    for path, command in {(): main, **found}.items():
+        assert [p.name for p in command.params if "-v" in p.opts] == ["verbose"], path
+
+
+@pytest.fixture
+def failing_doctor(tmp_path, monkeypatch):
+    """Its Apptainer is a stand-in that fails, and prints a secret."""
+    apptainer = tmp_path / "apptainer"
+    apptainer.write_text('#!/bin/sh\necho "no such starter; using $MY_TOKEN"\nexit 7\n')
+    apptainer.chmod(0o755)
+    monkeypatch.setenv("AIRCASK_APPTAINER", str(apptainer))
+    monkeypatch.setenv("AIRCASK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("MY_TOKEN", "made-up-token-123")
+    monkeypatch.setenv("UNRELATED", "nobody's business")
+    monkeypatch.setenv("UCX_TLS", "rc,sm")
+    monkeypatch.setattr(sys, "argv", ["aircask", "doctor"])
+    return lambda *words: CliRunner().invoke(main, ["doctor", *map(str, words)])
+
+
+def test_a_failing_command_names_a_private_log_with_no_secret(failing_doctor):
+    result = failing_doctor()
+    log = Path(result.stderr.splitlines()[-1].removeprefix("aircask: the debug log is "))
+    text = log.read_text()
+    assert (result.exit_code, stat.S_IMODE(log.stat().st_mode)) == (1, 0o600)
+    for expected in ("apptainer buildcfg", "status 7", "no such starter", "locked_memory_limit="):
+        assert expected in text and expected not in result.stderr
+    assert "made-up-token" not in text
+
+    verbose = failing_doctor("-v").stderr
+    assert "no such starter" in verbose and "made-up-token" not in verbose
+
+
+def test_old_logs_go_and_an_unwritable_cache_is_passed_over(failing_doctor, monkeypatch, tmp_path):
+    monkeypatch.setattr(_debug_log, "KEPT_LOGS", 2)
+    for _ in range(3):
+        failing_doctor()
+    assert len(_debug_log.saved_logs()) == 2
+    monkeypatch.setenv("AIRCASK_CACHE", str(tmp_path / "apptainer"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert f"the debug log is {tmp_path}/aircask-" in failing_doctor().stderr
+
+
+def test_a_mere_mistake_leaves_no_log(failing_doctor):
+    assert "debug log" not in CliRunner().invoke(main, ["check", "absent.toml"]).stderr
+    assert _debug_log.saved_logs() == []
+
+
+def test_the_report_has_the_earlier_failure_and_no_secret(failing_doctor, tmp_path):
+    failing_doctor()
+    (earlier,) = _debug_log.saved_logs()
+    report = tmp_path / "report.txt"
+    assert failing_doctor("--report", report).exit_code == 1
+    text = report.read_text()
+    for expected in (f"== {earlier.name}", "fail  apptainer", "UCX_TLS=rc,sm", "no such starter"):
+        assert expected in text
+    assert "made-up-token" not in text and "nobody's" not in text
+    assert stat.S_IMODE(report.stat().st_mode) == 0o600
+    assert (failing_doctor("--report", report).exit_code, report.read_text()) == (2, text)
+
+    failing_doctor("--report", tmp_path / "report.tar.gz")
+    with tarfile.open(tmp_path / "report.tar.gz") as archive:
+        assert b"UCX_TLS=rc,sm" in archive.extractfile("aircask-report/variables").read()
+
+
+def test_a_replaced_file_is_on_disk_before_its_name_and_its_name_after(tmp_path, monkeypatch):
+    target, synced = tmp_path / "ledger", []
+
+    def note(descriptor):
+        path = Path(f"/proc/self/fd/{descriptor}")
+        synced.append((path.is_dir() or path.read_text(), target.exists()))
+
+    monkeypatch.setattr(os, "fsync", note)
+    _paths.write_atomically(target, "day 2")
+    assert synced == [("day 2", False), (True, True)]
