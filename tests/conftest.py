@@ -10,6 +10,9 @@ pytest_plugins = ["tests.lab.fixtures"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Outside the lab, Slurm's commands would ask this machine's cluster, or look for one in the DNS.
+os.environ["SLURM_CONF"] = os.devnull
+
 # Started under nohup or with `&`, every child would ignore signals that tests send.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:

@@ -120,12 +120,13 @@ class Lab:
         folder.mkdir()
         common = Path(__file__).with_name("slurm.conf").read_text()
         ours = [f"SlurmctldHost={self.login}", *settings, *common.splitlines()]
+        nodes = ",".join(self.nodes)
         replaced = {_key(line) for line in self._slurm_conf} - {"nodename", "partitionname"}
         lines = [
             *(line for line in ours if _key(line) not in replaced),
             *self._slurm_conf,
-            f"NodeName={','.join(self.nodes)}",
-            "PartitionName=lab Nodes=ALL Default=YES\n",
+            f"NodeName={nodes}",
+            f"PartitionName=lab Nodes={nodes} Default=YES\n",
         ]
         (folder / "slurm.conf").write_text("\n".join(lines))
         (folder / "cgroup.conf").write_text(cgroup)
@@ -220,7 +221,8 @@ class Lab:
 
     def _wait_in_service(self, nodes):
         def in_service():
-            states = self.run(["sinfo", "-hN", "-n", ",".join(nodes), "-o", "%t"]).stdout.split()
+            sinfo = ["sinfo", "-hN", "-p", "lab", "-n", ",".join(nodes), "-o", "%t"]
+            states = self.run(sinfo).stdout.split()
             return len(states) == len(nodes) and set(states) <= {"idle", "mix", "alloc"}
 
         self.wait_for(in_service, f"Slurm on {', '.join(nodes)}")

@@ -14,6 +14,7 @@ from aircask._job.binds import hidden_by_the_image
 from aircask._job.history import History
 from aircask._job.job import Job
 from aircask._job.lock import Lock, Locked
+from aircask._job.partitions import check_partition
 from aircask._job.stage import stage_of
 from aircask._models import find_model
 from aircask._models._image_files import run_in_image
@@ -37,6 +38,7 @@ def check_job(job: Job) -> tuple[list[Check], Image | None]:
     if image and job.instance:
         checks += _target(image, find_instance(job.instance))
     checks += check_file_alone(job)
+    checks += check_partition(job)
     checks += caught("binds", lambda: _asked_binds(job))
     checks += caught("run directory", lambda: _run_directory(job))
     if os.path.isdir(job.rundir):  # noqa: PTH112  (Path.is_dir raises on a closed folder)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from aircask._errors import AircaskError
@@ -20,6 +21,16 @@ STATES_AFTER_THE_END = (
 # sbatch lets its variables win over a script's lines. Most are named after their option.
 VARIABLE_OF_OPTION = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE"}
 SETTINGS_OF_THE_SITE = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT|MPI_TYPE|TIME_FORMAT)")
+
+
+@dataclass(frozen=True)
+class KindOfNode:
+    partition: str
+    is_default: bool
+    time_limit: str
+    count: int
+    cores: int
+    threads_per_core: int
 
 
 def queue(script: Path, options: Collection[str], environ: Mapping[str, str]) -> str:
@@ -48,6 +59,26 @@ def queue(script: Path, options: Collection[str], environ: Mapping[str, str]) ->
     )
 
 
+def refuses(options: Mapping[str, str | bool]) -> bool:
+    """Whether a job with these options could not start on the nodes that are up. None is queued."""
+    words = (
+        f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()
+    )
+    return _ask(["sbatch", "--test-only", *words, "--wrap=true"]).returncode != 0
+
+
+def kinds_of_node() -> list[KindOfNode]:
+    """Of every partition. Empty where Slurm does not answer."""
+    command = ["sinfo", "--noheader", "--all", "--exact", "--format=%P %l %D %X %Y %Z"]
+    row = r"^(\S+?)(\*?) (infinite|[-:0-9]+) ([0-9]+) ([0-9]+) ([0-9]+) ([0-9]+)$"
+    return [
+        KindOfNode(name, bool(star), limit, int(count), int(sockets) * int(cores), int(threads))
+        for name, star, limit, count, sockets, cores, threads in re.findall(
+            row, _ask(command, _without_filters()).stdout, re.MULTILINE
+        )
+    ]
+
+
 def state_of(job_id: str) -> str | None:
     """Such as RUNNING, PENDING or COMPLETING; ENDED for every end; None if Slurm does not say."""
     said = _squeue(job_id, "%T")
@@ -71,10 +102,13 @@ def time_of(job_id: str) -> tuple[int, int] | None:
 
 
 def _squeue(job_id: str, form: str) -> Done:
-    # A user's defaults, such as SQUEUE_PARTITION, would hide a living job.
-    unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
     options = ["--noheader", "--all", "--states=all", f"--format={form}", f"--jobs={job_id}"]
-    return _ask(["squeue", *options], unfiltered)
+    return _ask(["squeue", *options], _without_filters())
+
+
+def _without_filters() -> dict[str, str]:
+    """A user's defaults, such as SQUEUE_PARTITION, would hide a living job or a node."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_"))}
 
 
 def nodes_answer(nodes: int, environ: Mapping[str, str]) -> bool:
