@@ -5,6 +5,12 @@ import json
 from tests.integration.jobs import LabJob, toml
 from tests.lab.guests import Guests
 
+WHERE = 'echo "$SLURMD_NODENAME $(taskset -cp $$ | cut -d: -f2)"'
+
+
+def places(ran):
+    return sorted(tuple(line.split()) for line in ran.stdout.splitlines())
+
 
 class SiteJob(LabJob):
     def __init__(self, lab, image):

@@ -13,5 +13,6 @@ SITES = {
     "slurm-unstable": partial(Cluster, debian="unstable"),
     "binding": partial(Cluster, slurm_conf=BINDING),
     "binding-unstable": partial(Cluster, debian="unstable", slurm_conf=BINDING),
+    "unconfined": partial(Cluster, slurm_conf=["TaskPlugin=task/none"]),
     "guests-cgroups-nfs": NfsCluster,
 }

@@ -7,12 +7,11 @@ import pytest
 
 from tests.integration.test_host_libfabric import newer  # noqa: F401  (a fixture)
 from tests.lab.cluster import Cluster
-from tests.sites.jobs import SiteJob
+from tests.sites.jobs import WHERE, SiteJob, places
 
 # The first check of a site may also wait for its system to be built.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
-WHERE = 'echo "$SLURMD_NODENAME $(taskset -cp $$ | cut -d: -f2)"'
 PROBE = ("aircask-probe", "--proof", "--json")
 SMOKE = "aircask-smoke --resolution 16 --days 1 --resume"
 
@@ -30,10 +29,6 @@ def job(site, image):
 def two_cpus(site):
     if site.cpus < 2:
         pytest.skip("needs two CPUs")
-
-
-def places(ran):
-    return sorted(tuple(line.split()) for line in ran.stdout.splitlines())
 
 
 def test_launch(job):
@@ -89,6 +84,7 @@ def test_signals(job):
     job.command("scancel", job.id, check=True)
     job.lab.wait_idle(timeout=job.patience)
     assert job.command("ls", "saved.0", "saved.1").returncode == 0, job.log
+    assert job.log.count("warned") == 2
     assert job.record["status"] == "incomplete"
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aircask._fabrics import Fabric, FabricRequest
-from aircask._facts.machine import Machine, read_this_machine
+from aircask._facts.job_cpus import read_machine_of_job
+from aircask._facts.machine import Machine
 from aircask._facts.network import NodeNetwork, read_node_network
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def read_node(fabrics: Mapping[str, Fabric], request: FabricRequest, alone: bool
         hostname=hostname,
         architecture=platform.machine(),
         cpu_features=frozenset(features[1].split() if features else ()),
-        machine=read_this_machine(),
+        machine=read_machine_of_job(os.environ),
         network=read_node_network(fabrics, request, os.environ, alone=alone),
         locked_memory_limit=_hard_limit(resource.RLIMIT_MEMLOCK),
         stack_limit=_hard_limit(resource.RLIMIT_STACK),

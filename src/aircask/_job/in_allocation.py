@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from aircask._errors import InputError
-from aircask._facts.machine import read_this_machine
+from aircask._facts.job_cpus import read_machine_of_job
 from aircask._facts.slurm import read_allocation
 from aircask._facts.workplace import working_directory
 from aircask._job.job import Job
@@ -32,7 +32,7 @@ def job_here(
             job = parse_job(document | read_back(script, job), rundir, str(batch_script))
         except (InputError, OSError, ValueError) as error:
             say(f"the record will lack the script's own lines: {error}")
-    return job if job.ranks_per_node else filling(job, read_this_machine())
+    return job if job.ranks_per_node else filling(job, read_machine_of_job(os.environ))
 
 
 def _shape() -> dict[str, int]:
