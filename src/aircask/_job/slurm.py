@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aircask._errors import AircaskError
 from aircask._job.slurm_options import seconds_of
-from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
+from aircask._plan.steps import srun, tasks_in_blocks, without_inherited_step
 from aircask._process import Done, TimedOut, ask
 
 ENDED = "ENDED"
@@ -112,7 +112,7 @@ def _without_filters() -> dict[str, str]:
 
 
 def nodes_answer(nodes: int, environ: Mapping[str, str]) -> bool:
-    command = [*srun("none", *one_task_per_node(nodes)), "/bin/true"]
+    command = [*srun("none", *tasks_in_blocks(nodes)), "/bin/true"]
     return _ask(command, without_inherited_step(environ)).returncode == 0
 
 

@@ -246,4 +246,4 @@ def main(state: Path, index: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(os.environ["SLURM_NODEID"]) if "--slurm" in sys.argv else 0)
+    main(Path(sys.argv[1]), int(os.environ["SLURM_PROCID"]) if "--slurm" in sys.argv else 0)

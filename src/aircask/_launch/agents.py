@@ -16,7 +16,7 @@ from aircask._errors import AircaskError
 from aircask._launch import wire
 from aircask._launch.state import new_state_path
 from aircask._launch.watch import News
-from aircask._plan.steps import one_task_per_node, srun, without_inherited_step
+from aircask._plan.steps import srun, tasks_in_blocks, without_inherited_step
 
 Answer = TypeVar("Answer")
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Agents:
         self._replies = wire.Replies()
         command = [*_process.PYTHON, "aircask._launch.agent", str(self.state)]
         if slurm_mpi:
-            options = [*one_task_per_node(nodes), "--input=all", "--job-name=aircask-agent"]
+            options = [*tasks_in_blocks(nodes), "--input=all", "--job-name=aircask-agent"]
             command = [*srun(slurm_mpi, *options), *command, "--slurm"]
         (their_input, self._input), (self._output, their_output) = os.pipe(), os.pipe()
         with tempfile.TemporaryFile() as errors:

@@ -45,8 +45,13 @@ def srun(mpi: str, *options: str) -> list[str]:
     return ["srun", f"--mpi={mpi}", *all_cpus, "--kill-on-bad-exit=1", "--export=ALL", *options]
 
 
-def one_task_per_node(nodes: int) -> list[str]:
-    return [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+def tasks_in_blocks(nodes: int, each: int = 1) -> list[str]:
+    """All such steps number their tasks along the same order of nodes.
+
+    From Slurm 26.05 on, that is the network's order, and no longer that of SLURM_NODEID.
+    """
+    counts = [f"--nodes={nodes}", f"--ntasks={nodes * each}", f"--ntasks-per-node={each}"]
+    return [*counts, "--distribution=block"]
 
 
 def plan_step(plan: Plan, folder: Path) -> Step:
@@ -58,13 +63,11 @@ def plan_step(plan: Plan, folder: Path) -> Step:
     nodelist = f"--nodelist={','.join(node.name for node in plan.nodes)}"
 
     if plan.route.launcher == "srun":
-        options.append(f"--ntasks={plan.ranks}")
         hostfile = None
         if len(set(counts)) == 1:
-            options += [nodelist, f"--nodes={len(counts)}", f"--ntasks-per-node={counts[0]}"]
-            options.append("--distribution=block")
+            options += [nodelist, *tasks_in_blocks(len(counts), counts[0])]
         else:
-            options.append("--distribution=arbitrary")
+            options += [f"--ntasks={plan.ranks}", "--distribution=arbitrary"]
             hostfile = "".join(f"{node.name}\n" * len(node.ranks) for node in plan.nodes)
         scratch = Setting("SLURM_PMIX_TMPDIR", str(folder), "visible in the container, and removed")
         command = [*srun("pmix", *options), *enter, *rank]
@@ -76,9 +79,11 @@ def plan_step(plan: Plan, folder: Path) -> Step:
     command += ["--map-by", "slot", "--bind-to", "none"]
     if not _is_open_mpi_4(plan):
         command += ["--output", ":raw"]  # or it may move an unfinished line to the other stream
+    if plan.route.in_slurm:  # hooks/mpirun-node says why
+        command = ["env", "--block-signal=HUP,INT,QUIT,TERM,USR1,USR2", *command]
     command = ["/bin/sh", str(state / "mpirun-input"), str(folder), *command, *rank]
     if plan.route.in_slurm:
-        options += [nodelist, *one_task_per_node(len(counts))]
+        options += [nodelist, *tasks_in_blocks(len(counts))]
         node_hook = ["/bin/sh", str(state / "mpirun-node"), str(folder)]
         command = [*srun("none", *options), *enter, *node_hook, *command]
     else:
