@@ -10,10 +10,10 @@ import click
 
 from tests.lab.base import LabError, LabUnavailable
 from tests.lab.cluster import MAX_NODES, Cluster
-from tests.lab.guests import NumaGuest, RdmaCluster
+from tests.lab.guests import NfsCluster, NumaGuest, RdmaCluster
 from tests.lab.software import CHECKOUT
 
-GUESTS = {"rdma": RdmaCluster, "numa": NumaGuest}
+GUESTS = {"rdma": RdmaCluster, "nfs": NfsCluster, "numa": NumaGuest}
 UNALTERED = {"pmix": True, "fuse": True, "bare_nodes": False, "second_interface": False}
 DEMO_IMAGE = CHECKOUT / "build" / "mpi.sif"
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.integration.conftest import image  # noqa: F401  (a fixture for every test here)
 from tests.lab.fixtures import started
-from tests.lab.guests import NumaGuest, RdmaCluster
+from tests.lab.guests import NfsCluster, NumaGuest, RdmaCluster
 
 # The first test to use a guest also waits for the image and the guests' system to be built.
 TIMEOUT_SECONDS = 1800
@@ -19,6 +19,11 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def rdma_cluster():
     yield from started(RdmaCluster())
+
+
+@pytest.fixture(scope="session")
+def nfs_cluster():
+    yield from started(NfsCluster())
 
 
 @pytest.fixture(scope="session")
