@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -153,6 +154,41 @@ def test_a_job_that_shares_nodes_stays_on_its_own_cpus_on_each(job):
 def test_a_launcher_confined_to_one_core_does_not_confine_the_ranks(job):
     from_a_step = ("srun", "--nodes=1", "--ntasks=1", "--cpu-bind=map_cpu:0")
     assert len(set(job.places("-n", 4, before=from_a_step))) == 4
+
+
+def start_beside(job, name, *options):
+    """A line of shell: a run that notes its CPUs, and goes on until `NAME.end` is there."""
+    rank = f"{WHERE} >>{name}; until [ -e {name}.end ]; do sleep 0.1; done"
+    run = ["aircask", "run", str(job.image), *options, "--", "sh", "-c", rank]
+    return f"touch {name}; {shlex.join(run)} 2>{name}.log </dev/null & {name}=$!\n"
+
+
+@two_cpus
+def test_runs_in_one_allocation_take_free_cores_or_wait_and_a_killed_one_keeps_none(job):
+    script = start_beside(job, "a", "-n", "1") + start_beside(job, "b", "-n", "1")
+    script += "until [ -s a ] && [ -s b ]; do sleep 0.1; done\n" + start_beside(job, "c", "-n", "1")
+    script += """
+        until grep -q waiting c.log || [ -s c ]; do sleep 0.1; done
+        kill -KILL $a
+        touch c.end
+        wait $c && touch b.end && wait $b
+    """
+    argv = ["salloc", "--quiet", "--nodes=1", "--exclusive", "sh", "-c", script]
+    job.lab.run(argv, cwd=job.folder, check=True, timeout=180)
+    a, b, c = ((job.folder / name).read_text() for name in "abc")
+    assert a == c != b
+    assert "has cores that this one needs; waiting" in (job.folder / "c.log").read_text()
+
+
+@pytest.mark.slow
+@two_cpus
+def test_runs_that_each_need_all_nodes_take_turns(job):
+    rank = 'echo "$0" >>turns; sleep 2; echo "$0" >>turns'
+    script = f"for n in 1 2 3; do aircask run {job.image} -- sh -c '{rank}' $n & done; wait"
+    argv = ["salloc", "--quiet", *BOTH_NODES, "sh", "-c", script]
+    job.lab.run(argv, cwd=job.folder, check=True, timeout=300)
+    turns = [name for name, _ in groupby((job.folder / "turns").read_text().split())]
+    assert sorted(turns) == ["1", "2", "3"]
 
 
 def test_a_rank_that_does_not_get_its_cpus_fails_the_run(job):

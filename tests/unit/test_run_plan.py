@@ -63,14 +63,14 @@ def node(number, adapters=1, **changes):
     )
 
 
-def plan(nodes=None, tasks=None, cpus_per_task=None, environ=None, **asked):
+def plan(nodes=None, tasks=None, cpus_per_task=None, environ=None, taken=None, **asked):
     nodes = tuple(nodes or (node(1), node(2)))
     allocation = Allocation("1", len(nodes), tasks, cpus_per_task, ("none", "pmix"))
     request = RunRequest("mpi.sif", ("gchp",), **asked)
     nodes = nodes[: nodes_to_use(request, allocation)]
     instances = {each.machine: None for each in nodes}
     facts = Facts(IMAGE, allocation, nodes, FABRICS, instances, Path("/fsx"), {}, environ or {})
-    return plan_run(request, facts, {})
+    return plan_run(request, replace(facts, taken=taken or {}), {})
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,21 @@ def test_spreading_overfills_no_node_while_there_is_room(room, data):
 def test_an_unfit_node_is_named(odd, words):
     with pytest.raises(AircaskError, match=words):
         plan([node(1), node(2, **odd), node(3)])
+
+
+@pytest.mark.parametrize(
+    ("asked", "avoided"), [({"ranks": 96}, True), ({"ranks": 24, "threads": 4}, True), ({}, False)]
+)
+def test_another_runs_cores_are_avoided_without_changing_the_shape(asked, avoided):
+    alone, taken = plan(**asked), frozenset(range(0, 96, 2))
+    beside = plan(taken={"n1": taken}, **asked)
+    cpus = [cpu for rank in beside.nodes[0].ranks for cpu in rank.place.cpus]
+    assert (beside.ranks, beside.threads, beside.nodes[1]) == (
+        alone.ranks,
+        alone.threads,
+        alone.nodes[1],
+    )
+    assert (len(set(cpus)), taken.isdisjoint(cpus)) == (len(cpus), avoided)
 
 
 def test_mixed_cpus_are_reported():

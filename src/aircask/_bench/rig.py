@@ -95,7 +95,7 @@ def open_rig(request: RunRequest, say: Callable[[str], None]) -> Iterator[Rig]:
     image, allocation = open_image(request.image), read_allocation(os.environ)
     with (
         signals.handling(signals.interrupt),
-        open_session(request, image, allocation) as (session, plan),
+        open_session(request, image, allocation, say) as (session, plan),
     ):
         if plan.ranks < 2:
             raise InputError("there is one rank, and nothing to measure", "Ask for two or more.")

@@ -48,8 +48,16 @@ class Agent:
         assert self._container is not None
         return self._container
 
+    @property
+    def state(self) -> State:
+        self._state = self._state or State(self._state_path)
+        return self._state
+
     def survey(self, fabrics: Mapping[str, Fabric], request: FabricRequest, alone: bool) -> Node:
         return read_node(fabrics, request, alone)
+
+    def claim(self, job: str, cpus: frozenset[int]) -> frozenset[int]:
+        return self.state.claim(job, cpus)
 
     def hold(
         self,
@@ -65,15 +73,14 @@ class Agent:
                 raise AircaskError(
                     f"the {what} {path} is not there", "Keep it on storage that all nodes share."
                 )
-        self._state = self._state or State(self._state_path)
         if stage and not self._staged:
-            self._staged = self._state.folder_on_disk(stage) / image.name
+            self._staged = self.state.folder_on_disk(stage) / image.name
             shutil.copyfile(image, self._staged)
         binds = [*(bind for bind in folders if Path(bind.source).exists()), *libraries]
         if binds != self._binds:
             self._release()
             image = self._staged or image
-            self._container = open_container(read_runtime(), self._state, image, binds, workdir)
+            self._container = open_container(read_runtime(), self.state, image, binds, workdir)
             self._binds = binds
         return self.container.shared
 

@@ -62,7 +62,8 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
     record.add_image(image)
     record.add_files()
     allocation = read_allocation(os.environ)
-    with open_session(request, image, allocation) as (session, plan):
+    with open_session(request, image, allocation, say) as (session, plan):
+        record.leave_out(session.seconds_waited)
         for note in plan.notes:
             say(note)
         record.add_plan(plan, allocation)

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +17,7 @@ from aircask._image.reading import Image
 from aircask._instances import find_instance, recognise
 from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents, AgentsLost
+from aircask._launch.cores import claim_cores
 from aircask._plan.explain import plan_as_text
 from aircask._plan.request import RunRequest
 from aircask._plan.route import wants_pmix
@@ -33,12 +35,17 @@ class Session:
     request: RunRequest
     facts: Facts
     rejected: dict[str, str] = field(default_factory=dict)
+    seconds_waited: float = 0
 
 
 @contextmanager
 def open_session(
-    request: RunRequest, image: Image, allocation: Allocation | None
+    request: RunRequest,
+    image: Image,
+    allocation: Allocation | None,
+    say: Callable[[str], None] | None = None,
 ) -> Iterator[tuple[Session, Plan]]:
+    """With `say` it claims its cores, and may wait for them. A trial needs none of its own."""
     fabrics = load_fabrics()
     workdir = working_directory(os.environ)
     folders = needed_folders(request.command, workdir, os.environ)
@@ -54,7 +61,9 @@ def open_session(
         instances = {machine: named or recognise(machine) for machine in machines}
         environ = dict(os.environ)
         facts = Facts(image, allocation, nodes, fabrics, instances, workdir, folders, environ)
-        session = Session(agents, request, facts)
+        began = time.monotonic()
+        facts = claim_cores(agents, request, facts, say) if say else facts
+        session = Session(agents, request, facts, seconds_waited=time.monotonic() - began)
         yield session, settle(session)
 
 

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,6 +46,19 @@ class State:
         (self.path / f"disk.{folder.name}").symlink_to(folder)
         return folder
 
+    def claim(self, job: str, cpus: Set[int]) -> frozenset[int]:
+        """Take these CPUs in place of any earlier ones. Returns those of the job's other runs."""
+        (self.path / "claiming").write_text(" ".join(map(str, cpus)))
+        (self.path / "claiming").rename(self.path / f"cpus.{job}")
+        _remove_abandoned()
+        taken: set[int] = set()
+        for other in _own_folders():
+            # One without a lock could not be told from what a killed run has left.
+            if other != self.path and (other / "lock").exists():
+                with suppress(FileNotFoundError):
+                    taken.update(map(int, (other / f"cpus.{job}").read_text().split()))
+        return frozenset(taken)
+
     def remove(self) -> None:
         _remove(self.path)
         self._lock.close()
@@ -63,11 +77,16 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
+def _own_folders() -> Iterator[Path]:
+    for path in PARENT.glob(f"{PREFIX}*"):
+        with suppress(FileNotFoundError):
+            if path.lstat().st_uid == os.geteuid() and not path.is_symlink():
+                yield path
+
+
 def _remove_abandoned() -> None:
     """Clear up after this user's runs that were killed outright."""
-    for path in PARENT.glob(f"{PREFIX}*"):
-        with suppress(OSError):
-            if path.lstat().st_uid == os.geteuid() and not path.is_symlink():
-                with (path / "lock").open() as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _remove(path)
+    for path in _own_folders():
+        with suppress(OSError), (path / "lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _remove(path)

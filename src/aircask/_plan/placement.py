@@ -1,6 +1,7 @@
 """Give each of a node's ranks its CPUs."""
 
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, replace
 
 from aircask._errors import InputError
 from aircask._facts.topology import Machine, cpu_ranges
@@ -36,6 +37,18 @@ class Placement:
 def capacity(machine: Machine, threads: int, smt: bool = False) -> int:
     """The most ranks that fit on the CPUs that the job was given."""
     return len(usable_cpus(machine, smt)) // threads
+
+
+def whole_cores(machine: Machine, cpus: Set[int]) -> frozenset[int]:
+    """These CPUs with their cores' other hardware threads."""
+    touched = (core for core in machine.cores if not cpus.isdisjoint(core.cpus))
+    return frozenset(cpu for core in touched for cpu in core.cpus)
+
+
+def avoiding(machine: Machine, taken: Set[int], threads: int, smt: bool) -> Machine:
+    """The machine without the CPUs of other runs, if it still has room for that many threads."""
+    free = replace(machine, allowed_cpus=machine.allowed_cpus - taken)
+    return free if threads <= capacity(free, 1, smt) else machine
 
 
 def place_ranks(

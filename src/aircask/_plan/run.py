@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from aircask._plan.binds import bindable_top, plan_asked_binds, plan_folder_bind
 from aircask._plan.collectives import COMPONENTS, needs_steady_sums, without_han
 from aircask._plan.fabric import FabricPlan, RankNetwork, plan_fabric, rank_network
 from aircask._plan.fitness import check_cpu, check_locked_memory
-from aircask._plan.placement import Placement, RankPlace, capacity, place_ranks, unpinned
+from aircask._plan.placement import Placement, RankPlace, avoiding, capacity, place_ranks, unpinned
 from aircask._plan.reasons import Bind, Setting
 from aircask._plan.request import RunRequest
 from aircask._plan.route import Route, plan_route
@@ -43,6 +43,7 @@ class Facts:
     workdir: Path
     folders: Mapping[Path, str]
     environ: Mapping[str, str]
+    taken: Mapping[str, frozenset[int]] = field(default_factory=dict)  # by node, other runs' CPUs
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
     if bindable_top(facts.workdir) is None:
         notes.append(f"the ranks see the image's {facts.workdir}, not this machine's")
 
-    threads, placements = _place(request, facts)
+    threads, placements = place(request, facts)
     notes += [warning for placement in placements for warning in placement.warnings]
     settings = (*route.settings, *fabric.settings)
     if steady_sums := needs_steady_sums(manifest, request.command):
@@ -126,7 +127,8 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
     )
 
 
-def _place(request: RunRequest, facts: Facts) -> tuple[int, list[Placement]]:
+def place(request: RunRequest, facts: Facts) -> tuple[int, list[Placement]]:
+    """Other runs may move the ranks, but never change their number or their threads."""
     machines = [node.machine for node in facts.nodes]
     cores = [capacity(machine, 1, request.smt) for machine in machines]
     threads = shape.choose_threads(request, facts.allocation, cores, facts.environ)
@@ -136,9 +138,9 @@ def _place(request: RunRequest, facts: Facts) -> tuple[int, list[Placement]]:
         counts = shape.spread(request.ranks or sum(room), room)
 
     @cache  # most nodes of a job are alike
-    def place(machine: Machine, ranks: int) -> Placement:
+    def on_node(machine: Machine, ranks: int, taken: frozenset[int]) -> Placement:
         placement = place_ranks(
-            machine,
+            avoiding(machine, taken, ranks * threads, request.smt),
             ranks,
             threads,
             instance=facts.instances[machine],
@@ -147,7 +149,8 @@ def _place(request: RunRequest, facts: Facts) -> tuple[int, list[Placement]]:
         )
         return unpinned(placement, threads) if request.unpinned else placement
 
-    return threads, [place(*pair) for pair in zip(machines, counts, strict=True)]
+    taken = [facts.taken.get(node.name, frozenset()) for node in facts.nodes]
+    return threads, list(map(on_node, machines, counts, taken))
 
 
 def _plan_node(node: Node, placement: Placement, fabric: FabricPlan) -> NodePlan:

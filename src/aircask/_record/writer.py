@@ -80,6 +80,10 @@ class Recorder:
         self._watched = watch, files
         self._began += time.monotonic() - began  # a first run must not seem slower than a second
 
+    def leave_out(self, seconds: float) -> None:
+        """Of the wall time, which is there to be compared with other runs'."""
+        self._began += seconds
+
     def add_plan(self, plan: Plan, allocation: Allocation | None) -> None:
         record = self.content
         record.environment |= plan.chosen_components
