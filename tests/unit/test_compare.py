@@ -337,7 +337,7 @@ def test_bad_input_is_named(tmp_path):
     assert "cut.nc is cut short" in refusal(good, "cut.nc")
     assert "cut.nc4 is cut short" in refusal(good, "cut.nc4")
     assert "cannot read gone.nc" in refusal(good, "gone.nc")
-    assert "text.nc is not a netCDF file" in refusal(good, "text.nc")
+    assert "text.nc is a plain file" in refusal(good, "text.nc")
     assert "pipe is not a netCDF file" in refusal(good, "pipe")
     assert "empty is a folder" in refusal(good, "empty")
     (tmp_path / "void").mkdir()

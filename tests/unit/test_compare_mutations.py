@@ -182,6 +182,7 @@ def test_nccmp_agrees_on_real_files_in_other_formats(real_files, tmp_path):
             copy = tmp_path / "copy.nc"
             subprocess.run([programs / "nccopy", *storage.split(), original, copy], check=True)
             for status, expected in ((0, "identical"), (1, "different")):
-                theirs = subprocess.run([programs / "nccmp", "-dNq", original, copy], check=False)
+                nccmp = [programs / "nccmp", "-dNq", "--warn=format", original, copy]
+                theirs = subprocess.run(nccmp, check=False)
                 assert (theirs.returncode, verdict(original, copy)) == (status, expected), original
                 move_a_value(copy, chance)

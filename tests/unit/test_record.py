@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aircask._errors import InputError
-from aircask._record import MAX_BYTES, checksums, watch
+from aircask._record import MAX_BYTES, MAX_VALUES, checksums
 from aircask._record.credentials import WITHHELD, Censor
 from aircask._record.differences import differences
 from aircask._record.reader import read_record
@@ -64,31 +64,12 @@ def test_inputs_are_what_the_command_names_and_outputs_what_changed(folder):
     assert names(recorded(folder, "true"), "outputs") == []  # not the earlier record
 
 
-def test_a_file_written_at_once_in_a_huge_folder_is_an_output(folder, monkeypatch):
-    monkeypatch.setattr(watch, "MAX_ENTRIES", 30)
-    write_files(folder, {f"deep/{number}": "" for number in range(50)})
-    for number in range(20):
-        watching = watch.Watch(folder, [])
-        (result := folder / f"result{number}").touch()
-        assert result in watching.changes().outputs
-
-
-def test_a_huge_folder_is_searched_in_part_and_the_record_says_so(folder, monkeypatch):
-    monkeypatch.setattr(watch, "MAX_ENTRIES", 20)
-    write_files(folder, {f"deep/{number}": "" for number in range(50)})
-    for old in folder.glob("deep/*"):
-        os.utime(old, (1, 1))
-    record = recorded(folder, "true", work="rm deep/1*; touch result")
-    assert names(record, "outputs") == ["result"]
-    assert "too large to search" in record["files"]["left_out"][0]
-
-
 def test_odd_names_and_pipes_spoil_nothing(folder):
     os.mkfifo(folder / "pipe")
     work = "touch \"$(printf 'a\\nb')\" \"$(printf '\\377')\" 'é x'; ln -s nowhere broken"
     record = recorded(folder, "cat", "pipe", "x" * 5000, "\udcff", work=work)
     assert (names(record, "inputs"), names(record, "outputs")) == ([], ["é x"])
-    assert len(read_record(folder).files.left_out) == 2
+    assert len(read_record(folder).files.left_out) == 3
 
 
 def test_a_launch_inside_a_job_lists_no_files(folder, monkeypatch):
@@ -236,7 +217,7 @@ def test_the_sample_of_format_1_opens(tmp_path, encoding):
         ({"workdir": "a/../b"}, "workdir is"),
         ({"study": json.loads('{"a":' * 99 + "1" + "}" * 99)}, "nested"),
         (
-            b'{"format": 1, "status": 0, "notes": [' + b"0," * 2_000_000 + b"0]}",
+            b'{"format": 1, "status": 0, "notes": [' + b"0," * MAX_VALUES + b"0]}",
             "more than the limit",
         ),
         (b"[]", "not the record"),

@@ -61,7 +61,10 @@ def cut_off(path: Path, sign: str) -> InputError:
 
 def refuse_damaged(path: Path) -> None:
     """Past the end of a classic file the library reads zeros, and says nothing."""
-    is_meant = NETCDF_NAME.match(path.name) or is_netcdf(path)
+    with path.open("rb") as file:
+        start = file.read(4)
+    is_stump = any(signature.startswith(start.rstrip(b"\0")) for signature in SIGNATURES)
+    is_meant = start in SIGNATURES or (is_stump and NETCDF_NAME.match(path.name))
     if is_meant and (damage := damage_of(str(path)) or _uncounted(path)):
         raise InputError(f"{path} {damage}", "Copy or make it again.")
 

@@ -25,7 +25,7 @@ SCRIPTS = (".sh", ".bash", ".csh", ".tcsh", ".py", ".sbatch", ".slurm")
 
 # Why something is not compared. These are keys of the JSON.
 EXCLUDED, HIDDEN, LOGS, OTHER = "excluded name", "hidden name", "log", "other file"
-SHARED, FOLDER = "shared name", "other folder"
+SHARED, FOLDER, STDOUT = "shared name", "other folder", "standard output"
 
 Say = Callable[[str], None]
 
@@ -39,6 +39,11 @@ class Side:
     @cached_property
     def outputs(self) -> dict[str, File]:
         return {file.name_in_run: file for file in self.record.files.outputs} if self.record else {}
+
+    @property
+    def stdout(self) -> str:
+        name = self.record and self.record.files.stdout
+        return File(name).name_in_run if name else ""
 
     @cached_property
     def given(self) -> set[str]:
@@ -69,6 +74,9 @@ def pair_files(a: Side, b: Side, options: Options, say: Say) -> Pairing:
     passed, listed = pairing.passed, a.outputs.keys() | b.outputs.keys()
     here, there = (set(_files_under(*sides, options, passed, say)) for sides in ((a, b), (b, a)))
     logs = {log for side in (a, b) if side.record for log in side.record.logs}
+    # Only a file that both runs' standard output went to, and nothing else, is compared.
+    printed = {side.letter: side.stdout for side in (a, b) if side.record}
+    has_counterpart = {name for name in printed.values() if name in a.outputs and name in b.outputs}
     unlisted = []
     for name in sorted(listed | here | there):
         base = name.rpartition("/")[2]
@@ -76,6 +84,8 @@ def pair_files(a: Side, b: Side, options: Options, say: Say) -> Pairing:
             passed[EXCLUDED].add(name)
         elif (name in logs or LOG.match(base)) and not NETCDF_NAME.match(base):
             passed[LOGS].add(name)
+        elif name in printed.values() and name not in has_counterpart:
+            continue
         elif name in listed:
             pairing.names.append(name)
         elif base.startswith("."):
@@ -104,6 +114,9 @@ def pair_files(a: Side, b: Side, options: Options, say: Say) -> Pairing:
         else:
             pairing.names.append(name)
     pairing.names.sort()
+    for letter, name in printed.items():
+        if name not in pairing.names:
+            passed[STDOUT].add(f"run {letter}")
     return pairing
 
 

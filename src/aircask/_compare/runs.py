@@ -75,10 +75,10 @@ def _compare_runs(a: Side, b: Side, options: Options, say: Say) -> Comparison:
     passed = {reason: sorted(names) for reason, names in sorted(pairing.passed.items())}
     remarks = list(_remarks(a, b))
     if not pairing.names:
-        found = f"there are only {passed_over(passed)}" if passed else "neither has an output file"
+        found = f"there are only {passed_over(passed)}" if passed else "neither has a file"
         raise InputError(
             f"there is nothing to compare: {found}",
-            " ".join([*(sentence for _, sentence in remarks), "Standard output is not compared."]),
+            " ".join(sentence for _, sentence in remarks),
         )
     files = [compare_output(name, a, b, options, say) for name in pairing.names]
     setup = None

@@ -104,6 +104,9 @@ def _image(a: Record, b: Record) -> Iterator[Difference]:
 
 
 def _files(a: Record, b: Record) -> Iterator[Difference]:
+    for name in dict.fromkeys([*a.files.pipes, *b.files.pipes]):  # two unknowns are not equal
+        sources = ("a pipe, not recorded" if name in r.files.pipes else "no pipe" for r in (a, b))
+        yield Difference(name, next(sources), next(sources), "any")
     for kind, label in (("configuration", "configuration"), ("inputs", "input")):
         ours, theirs = ({f.name_in_run: f for f in getattr(r.files, kind)} for r in (a, b))
         for name in dict.fromkeys([*ours, *theirs]):

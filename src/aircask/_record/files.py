@@ -16,7 +16,6 @@ from aircask._record.watch import Changes, plain
 KINDS = ("configuration", "inputs", "outputs")
 MAX_TEXT_BYTES = 2 << 20
 MAX_ALL_TEXT_BYTES = 8 << 20
-MAX_FILES = 50_000  # of each kind
 # The checksum of a short file would let a reader test guesses at a password in it.
 GUESSABLE_BYTES = 4096
 
@@ -94,6 +93,11 @@ class Files:
         for sentence in changes.left_out:
             self.leave_out(sentence)
 
+    def add_pipes(self, names: Iterable[str]) -> None:
+        self.content.pipes = list(names)
+        for name in self.content.pipes:
+            self.leave_out(f"what came through a pipe as {name}")
+
     def add_folders(self, folders: Iterable[Path]) -> None:
         names = {*self.content.folders, *map(self.name, folders)} - {".", "/"}
         self.content.folders = sorted(filter(str.isprintable, names))
@@ -115,9 +119,6 @@ class Files:
             name = self.name(path)
             if name in known or not os.path.isfile(path):  # noqa: PTH113  (it may be closed to us)
                 continue
-            if len(entries) == MAX_FILES:
-                self.leave_out(f"files beyond the first {MAX_FILES:,} of a kind")
-                break
             if not name.isprintable():
                 self.leave_out(f"{name!a}, whose name is not printable text")
                 continue

@@ -11,12 +11,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from aircask._errors import InputError, UnknownFileError
-from aircask._record import DEFAULT_NAME, FORMAT, MAX_BYTES
+from aircask._record import DEFAULT_NAME, FORMAT, MAX_BYTES, MAX_VALUES, count_values
 from aircask._record.types import Record
 from aircask._toml import decoded
 
 MAX_DEPTH = 40
-MAX_VALUES = 2_000_000
 GZIP = b"\x1f\x8b"
 
 RECORD = TypeAdapter(Record)
@@ -38,6 +37,8 @@ def read_record(path: Path) -> Record:
     raw = _read_bytes(path, foreign)
     try:
         text = decoded(raw, path)
+        if count_values(text) > MAX_VALUES:
+            raise InputError(f"{path} has more than the limit of {MAX_VALUES:,} values")
         document = json.loads(text)
     except InputError as error:
         raise foreign(error.message, error.fix) from None
@@ -90,10 +91,7 @@ def _refuse_foreign(document: dict[str, Any], name: str) -> None:
             "Upgrade aircask.",
         )
     level: list[Any] = [document]
-    values = 0
     for _ in range(MAX_DEPTH):
-        if (values := values + sum(map(len, level))) > MAX_VALUES:
-            raise InputError(f"{name} has more than the limit of {MAX_VALUES:,} values")
         inner = (part.values() if isinstance(part, dict) else part for part in level)
         level = [item for items in inner for item in items if isinstance(item, dict | list)]
     if level:

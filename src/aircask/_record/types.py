@@ -155,7 +155,10 @@ class File:
 
 @dataclass
 class RecordedFiles:
-    """`folders` were there before the run. `left_out` says what is missing here, and why."""
+    """`folders` were there before the run. `left_out` says what is missing here, and why.
+
+    `stdin` is an input and `stdout` an output. What came through `pipes` is not known.
+    """
 
     configuration: list[File] = field(default_factory=list)
     inputs: list[File] = field(default_factory=list)
@@ -163,6 +166,8 @@ class RecordedFiles:
     folders: list[PlainPath] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     stdin: PlainPath | None = field(default=None, metadata=RARE)
+    stdout: PlainPath | None = field(default=None, metadata=RARE)
+    pipes: list[str] = field(default_factory=list, metadata=RARE)
     real_workdir: Folder | None = None
 
 

@@ -5,36 +5,33 @@ import re
 import shutil
 import stat
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import cache
 from pathlib import Path
 
-from aircask._paths import cache_dir
 from aircask._plan.binds import bindable_top
 from aircask._record.checksums import Stamp, stamp_of
+from aircask._record.search import Listing, could_be_ours, search
+from aircask._record.streams import STDERR, STDOUT, file_behind
 
 # Files are stamped by Linux's CLOCK_REALTIME_COARSE, which lags time.time() by up to a tick.
 FILE_CLOCK = 5
-MAX_ENTRIES = 10_000
-MAX_SECONDS = 1.0
-MAX_WORDS = 2000
-MAX_NAMED_FOLDERS = 8
+# A launch waits for the first look. Files that it does not reach are judged by their times.
+FIRST_FILES, FIRST_SECONDS = 10_000, 1.0
+# The search for outputs gives up on a folder only after this many old files, and this much time.
+OLD_FILES, OLD_SECONDS, SHARE_OF_THE_RUN = 50_000, 10.0, 0.01
+MAX_TEXT_BYTES = 1 << 18  # of a file in which paths are looked for
+MAX_TEXTS = 100
 # A folder may be named for another reason than to be read whole.
 MAX_FOLDER_FILES, MAX_FOLDER_BYTES = 1000, 1 << 30
 SETTINGS = (".nml", ".namelist", ".rc", ".yml", ".yaml", ".toml", ".ini", ".cfg", ".conf")
 NOT_THE_PROGRAMS = (
     r"\.?aircask-(run|bench)\b.*|slurm-[0-9_]+\.out|.*\.(sbatch|ipm\.xml)|\.nfs[0-9a-f]+"
 )
-
-
-@dataclass
-class Listing:
-    files: dict[str, Stamp] = field(default_factory=dict)
-    folders: set[str] = field(default_factory=set)
-    is_whole: bool = True
+SEPARATORS = re.compile(r"""[\s=,;:<>|&()"']+""")
 
 
 @dataclass
@@ -46,7 +43,10 @@ class Changes:
 
 
 class Watch:
-    """Made just before the program starts. What changed after `since` counts as its work too."""
+    """Made just before the program starts. What changed after `since` counts as its work too.
+
+    Without a command it looks only at what is declared, since a model lists its own files.
+    """
 
     def __init__(
         self,
@@ -60,52 +60,105 @@ class Watch:
         self._began_ns = int(since * 1e9) if since else time.clock_gettime_ns(FILE_CLOCK)
         named = dict.fromkeys([*sorted(self._declared), *_named_paths(command, workdir)])
         self._named = {path: _status(path) for path in named}
-        self._ready = {path.parent for path in named if _status(path.parent)}
-        files = [path for path, status in self._named.items() if _is(stat.S_IFREG, status)]
+        files = self._named_of(stat.S_IFREG)
         self.configuration = [path for path in files if path.suffix.lower() in SETTINGS]
         self.inputs = [path for path in files if path.suffix.lower() not in SETTINGS]
-        folders = [path for path, status in self._named.items() if _is(stat.S_IFDIR, status)]
-        self._folders = [path for path in folders if not _is_shared(path, workdir)]
-        watched = [workdir, *self._folders[: MAX_NAMED_FOLDERS + len(self._declared)]]
-        self._before = {folder: list_folder(folder) for folder in watched}
+        self.pipes = self._named_of(stat.S_IFIFO)
+        self.pipes += (Path(word) for word in command if word.startswith("/dev/fd/"))
+        self._folders = [f for f in self._named_of(stat.S_IFDIR) if not _is_shared(f, workdir)]
+        self._own = [*([workdir] if command else []), *self._folders]
+        # A setting such as outdir=/scratch/exp1 says where to look, but names no input.
+        texts = [*self.configuration, *self.inputs][:MAX_TEXTS] if command else []
+        self._named |= {path: _status(path) for path in _mentioned_paths(texts, workdir)}
+        self._ready = {path.parent for path in self._named if _status(path.parent)}
+        self._before: dict[Path, Listing] = {}
+        for folder, linked in self._tops(self._named_of(stat.S_IFDIR), []):
+            self._before[folder] = search(folder, lambda *_: False, _is_first_look_over)
+            linked += self._before[folder].linked
 
     def changes(self, own: Path | None = None) -> Changes:
         """`own` is the record, which has other names beside it."""
         found = Changes(folders=list(self._folders))
-        for folder, before in self._before.items():
-            after = list_folder(folder)
-            changed = [
-                Path(name)
-                for name, stamp in after.files.items()
-                if self._is_changed(stamp, before.files.get(name), before.is_whole)
-            ]
-            found.outputs += changed
-            parents = {path.parent for path in changed}
-            found.folders += [parent for parent in parents if str(parent) in before.folders]
-            if not after.is_whole:
-                found.left_out.append(
-                    f"all but the {len(after.files):,} files nearest the top of {folder}, "
-                    "which is too large to search"
-                )
-            elif folder != self._workdir and not changed:
-                self._add_unchanged(folder, after, found)
-        unseen = (folder for folder in self._folders if folder not in self._before)
-        found.left_out += [f"the files in {folder}, one of too many folders" for folder in unseen]
-        for path, earlier in self._named.items():
-            now = _status(path)
-            was = earlier and stamp_of(earlier)
-            if now and _is(stat.S_IFREG, now) and self._is_changed(stamp_of(now), was, True):
-                found.outputs.append(path)
-                found.folders += self._ready & {path.parent}
-        found.outputs = _without_logs(found.outputs, own)
+        now = {path: _status(path) for path in self._named}
+        now |= self._starting_with([path for path, status in now.items() if not status])
+        folders = [path for path, status in now.items() if _is(stat.S_IFDIR, status)]
+        for folder, more in self._tops(folders, found.left_out):
+            after = self._search(folder, found)
+            more += after.linked
+            more += (one for one in after.hidden if self._is_recent(_status(one)))
+        for path, status in now.items():
+            if status and _is(stat.S_IFREG, status):
+                earlier, is_named = self._named.get(path), path in self._named
+                if self._is_changed(stamp_of(status), earlier and stamp_of(earlier), is_named):
+                    found.outputs.append(path)
+                    found.folders += self._ready & {path.parent}
+        found.outputs = _without_logs(_under_one_name(found.outputs), own)
         return found
 
+    def _named_of(self, kind: int) -> list[Path]:
+        return [path for path, status in self._named.items() if _is(kind, status)]
+
+    def _tops(self, named: list[Path], left_out: list[str]) -> Iterator[tuple[Path, deque[Path]]]:
+        """Each folder to search, and the queue to which the folders that it leads to are added."""
+        more: deque[Path] = deque()
+        for folder in dict.fromkeys(self._own):
+            yield folder, more
+        more += named
+        seen = {folder.resolve() for folder in (self._workdir, *self._own)}
+        while more and self._workdir in self._own:
+            if (real := (folder := more.popleft()).resolve()) in seen or not is_on_the_host(real):
+                continue
+            seen.add(real)
+            if not _is_shared(real, self._workdir):
+                yield folder, more
+            elif folder.is_symlink():
+                left_out.append(f"the files behind {folder}, where much else changes too")
+
+    def _search(self, folder: Path, found: Changes) -> Listing:
+        before, is_own = self._before.get(folder, Listing(is_whole=False)), folder in self._own
+        ran = (time.time_ns() - self._began_ns) / 1e9
+
+        def is_news(path: str, stamp: Stamp) -> bool:
+            is_changed = self._is_changed(stamp, before.files.get(path), before.is_whole)
+            return is_changed and (is_own or could_be_ours(path))
+
+        def gives_up(files: int, seconds: float) -> bool:
+            return files > OLD_FILES and seconds >= OLD_SECONDS + SHARE_OF_THE_RUN * ran
+
+        after = search(folder, is_news, gives_up)
+        found.outputs += map(Path, after.news)
+        ready = {*before.folders, *([str(folder)] if folder in self._before else [])}
+        found.folders += map(Path, ready.intersection(map(os.path.dirname, after.news)))
+        if not after.is_whole:
+            rest = f"all but the {len(after.files):,} files nearest the top of {folder}"
+            may_hide_outputs = after.news or folder == self._workdir
+            why = "which is too large to search" if may_hide_outputs else "where none had changed"
+            found.left_out.append(f"{rest}, {why}")
+        elif is_own and folder != self._workdir and not after.news:
+            self._add_unchanged(folder, after, found)
+        return after
+
+    def _starting_with(self, absent: list[Path]) -> dict[Path, os.stat_result | None]:
+        """A name that nothing has, such as /scratch/exp1/run, may be the start of new ones."""
+        starts = defaultdict(list)
+        for path in absent:
+            starts[path.parent].append(path.name)
+        found: dict[Path, os.stat_result | None] = {}
+        for folder in starts.keys() - {self._workdir}:
+            names = tuple(starts[folder])
+            with suppress(OSError, ValueError):
+                found |= {p: _status(p) for p in folder.iterdir() if p.name.startswith(names)}
+        return {path: status for path, status in found.items() if self._is_recent(status)}
+
+    def _is_recent(self, status: os.stat_result | None) -> bool:
+        return status is not None and status.st_mtime_ns >= self._began_ns
+
     def _is_changed(self, now: Stamp, before: Stamp | None, seen_all: bool) -> bool:
-        is_recent = now[2] >= self._began_ns
-        if self._since and is_recent:
+        if self._since and now[2] >= self._began_ns:
             return True
-        # Not by ctime, which a chmod or a new hard link changes too.
-        return now[:3] != before[:3] if before else seen_all or is_recent
+        if before:  # not by ctime, which a chmod or a new hard link changes too
+            return now[:3] != before[:3]
+        return seen_all or now[3] >= self._began_ns  # `cp -p` and `mv` keep an old mtime
 
     def _add_unchanged(self, folder: Path, listing: Listing, found: Changes) -> None:
         size = sum(stamp[1] for stamp in listing.files.values())
@@ -118,32 +171,14 @@ class Watch:
             )
 
 
-def list_folder(top: Path) -> Listing:
-    """Level by level, so that a limit cuts off the deepest. Hidden and linked folders stay shut."""
-    listing, pending = Listing(), deque([str(top)])
-    deadline, count, cache = time.monotonic() + MAX_SECONDS, 0, str(cache_dir())
-    while pending:
-        with suppress(OSError), os.scandir(pending.popleft()) as entries:
-            for entry in entries:
-                count += 1
-                if count > MAX_ENTRIES or time.monotonic() > deadline:
-                    listing.is_whole = False
-                    return listing
-                with suppress(OSError):
-                    if entry.is_file():
-                        listing.files[entry.path] = stamp_of(entry.stat())
-                    elif entry.is_dir():
-                        listing.folders.add(entry.path)
-                        if not (entry.is_symlink() or entry.name[0] == "." or entry.path == cache):
-                            pending.append(entry.path)
-    return listing
+def _is_first_look_over(files: int, seconds: float) -> bool:
+    return files > FIRST_FILES or seconds > FIRST_SECONDS
 
 
 def lacks_outputs(sentence: str) -> bool:
     """Whether a sentence of a record's `left_out` means that its outputs may not all be there."""
-    return bool(
-        re.search("too large to search|too many folders|beyond the first|not printable", sentence)
-    )
+    signs = ("too large to search", "too many folders", "beyond the first", "not printable")
+    return any(sign in sentence for sign in signs)
 
 
 def is_on_the_host(path: Path) -> bool:
@@ -156,12 +191,21 @@ def _named_paths(command: Sequence[str], workdir: Path) -> Iterator[Path]:
     if words and "/" not in words[0]:
         folders = os.pathsep.join([*os.get_exec_path(), str(workdir)])
         words[0] = shutil.which(words[0], path=folders) or ""
-    names = (
-        name
-        for word in words
-        for name in (word, word.partition("=")[2], *re.split(r"""[\s=,;:<>|&()"']+""", word))
-    )
-    for name in islice(dict.fromkeys(filter(None, names)), MAX_WORDS):
+    parts = ((word, word.partition("=")[2], *SEPARATORS.split(word)) for word in words)
+    return _paths((name for names in parts for name in names), workdir)
+
+
+def _mentioned_paths(files: Iterable[Path], workdir: Path) -> Iterator[Path]:
+    """Those that lead out of the working directory, which is searched anyway."""
+    for file in files:
+        with suppress(OSError), file.open("rb") as stream:
+            if b"\0" not in (text := stream.read(MAX_TEXT_BYTES)):
+                words = SEPARATORS.split(os.fsdecode(text))
+                yield from _paths((w for w in words if w.startswith(("/", "../"))), workdir)
+
+
+def _paths(names: Iterable[str], workdir: Path) -> Iterator[Path]:
+    for name in dict.fromkeys(filter(None, names)):
         path = workdir / name
         with suppress(OSError, ValueError, RuntimeError):
             if is_on_the_host(path := path.resolve() if path.name == ".." else plain(path)):
@@ -175,7 +219,8 @@ def plain(path: Path) -> Path:
 
 def _is_shared(folder: Path, workdir: Path) -> bool:
     """Such as /tmp or $HOME, where much changes that is not the program's doing."""
-    return workdir.resolve().is_relative_to(folder.resolve()) or len(folder.parts) <= 2
+    holders = (Path(os.path.realpath(path)) for path in (workdir, os.environ.get("HOME") or "/"))
+    return any(path.is_relative_to(folder.resolve()) for path in holders) or len(folder.parts) <= 2
 
 
 def _status(path: Path) -> os.stat_result | None:
@@ -188,16 +233,25 @@ def _is(kind: int, status: os.stat_result | None) -> bool:
     return status is not None and stat.S_IFMT(status.st_mode) == kind
 
 
-def _without_logs(paths: list[Path], own: Path | None) -> list[Path]:
-    streams = [status for n in (1, 2) if (status := _status(Path(f"/proc/self/fd/{n}")))]
+def _under_one_name(paths: Iterable[Path]) -> Iterable[Path]:
+    """The first, where a folder has been reached both through a link and without."""
+    real, names = cache(os.path.realpath), dict[tuple[str, str], Path]()
+    for path in paths:
+        folder, name = os.path.split(path)
+        names.setdefault((real(folder), name), path)
+    return names.values()
+
+
+def _without_logs(paths: Iterable[Path], own: Path | None) -> list[Path]:
+    streams = [status for n in (STDOUT, STDERR) if (f := file_behind(n)) and (status := _status(f))]
 
     def is_ours(path: Path) -> bool:
         if own and path.parent == own.parent:
             dated = rf"{re.escape(own.stem)}(\.\d{{8}}T\w+-\w+)?{re.escape(own.suffix)}"
             if re.fullmatch(dated, path.name):
                 return True
-        status = _status(path)
+        status = streams and _status(path)
         is_stream = status and any(os.path.samestat(status, stream) for stream in streams)
         return bool(is_stream or re.fullmatch(NOT_THE_PROGRAMS, path.name))
 
-    return sorted(path for path in set(paths) if not is_ours(path))
+    return sorted((path for path in paths if not is_ours(path)), key=str)

@@ -21,7 +21,15 @@ from aircask._paths import write_atomically
 from aircask._plan.proof import FabricInUse
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Plan
-from aircask._record import DEFAULT_NAME, FORMAT, variables
+from aircask._record import (
+    DEFAULT_NAME,
+    FORMAT,
+    MAX_BYTES,
+    MAX_VALUES,
+    count_values,
+    streams,
+    variables,
+)
 from aircask._record.credentials import Censor
 from aircask._record.files import Files
 from aircask._record.types import ImageUsed, Placement, Quoted, Record, Slurm, as_document
@@ -41,6 +49,7 @@ class Recorder:
         self._request = request
         self._censor = Censor(os.environ)
         self._watched: tuple[Watch, Files] | None = None
+        self._stdout: Path | None = None
         self.content = new_record(request.image, request.command)
         self.content.ranks, self.content.threads = request.ranks, request.threads
         self.content.options = _options(request)
@@ -68,13 +77,16 @@ class Recorder:
         ):
             return
         began, workdir = time.monotonic(), working_directory(os.environ)
-        stdin = Path("/proc/self/fd/0").resolve()
-        redirected = [stdin] if os.path.isfile(stdin) else []  # noqa: PTH113
+        stdin = streams.file_behind(streams.STDIN)
+        redirected = [stdin] if stdin else []
         watch = Watch(workdir, self._request.command, [*self._request.inputs, *redirected])
         files = Files(workdir, self._censor, self._say)
         self.content.workdir, self.content.files = str(workdir), files.content
-        if redirected:
-            files.content.stdin = files.name(stdin)
+        files.content.stdin = files.name(stdin) if stdin else None
+        files.add_pipes(
+            [*["standard input"] * streams.is_input_lost(), *map(files.name, watch.pipes)]
+        )
+        self._stdout = streams.own_output_file()
         files.add_configuration(watch.configuration)
         files.add_inputs(watch.inputs)
         self._watched = watch, files
@@ -120,7 +132,11 @@ class Recorder:
                 self._hurry()
             if self._watched:
                 watch, files = self._watched
-                files.add_changes(watch.changes(self._path))
+                changes = watch.changes(self._path)
+                if self._stdout and files.name(self._stdout).isprintable():
+                    changes.outputs.append(self._stdout)
+                    files.content.stdout = files.name(self._stdout)
+                files.add_changes(changes)
             try:
                 self._write()
                 move_without_overwriting(self._running, self._path)
@@ -136,7 +152,19 @@ class Recorder:
 
 
 def record_text(record: Record, censor: Censor) -> str:
-    return json.dumps(censor.record(as_document(record)), indent=2) + "\n"
+    """A record that nothing could open would be worse than one that says what it lacks."""
+    document, counts = censor.record(as_document(record)), {}
+    while True:
+        text = json.dumps(document, indent=2) + "\n"
+        excess = max(len(text) / MAX_BYTES, count_values(text) / MAX_VALUES)
+        files = document.get("files", {})
+        kind = max(("inputs", "outputs", "folders"), key=lambda key: len(files.get(key, ())))
+        if excess <= 1 or not files.get(kind):
+            return text
+        counts[kind] = int(len(files[kind]) / excess * 0.9)
+        del files[kind][counts[kind] :]
+        said = (f"the {key} beyond the first {count:,}" for key, count in counts.items())
+        files["left_out"] = [*said, *record.files.left_out]
 
 
 def new_record(image: str, command: Sequence[str]) -> Record:

@@ -11,6 +11,7 @@ from aircask._errors import InputError
 from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents
 from aircask._plan.run import Plan
+from aircask._record import MAX_BYTES  # a record can stand in for the file
 from aircask._record.types import TuningRule, TuningUsed
 from aircask._toml import read_text
 from aircask._tune import open_mpi
@@ -18,7 +19,6 @@ from aircask._tune.open_mpi import COLLECTIVES, Algorithm, Rule, Rules
 
 FORMAT = 1
 KIND = "tuning"
-MAX_BYTES = 64 << 20  # a record can stand in for the file
 MAX_RULES = 100
 LAST_BITS = "another allreduce algorithm adds in another order, which can change the last bits"
 

@@ -19,7 +19,7 @@ from aircask._job.run import Run
 from aircask._launch import signals
 from aircask._models._image_files import model_of
 from aircask._models.cmaq import evidence, progress, tools
-from aircask._models.cmaq.day import Day
+from aircask._models.cmaq.day import Day, labelled_files
 from aircask._models.cmaq.finished import checksums
 from aircask._models.cmaq.forecast import give_ranks
 from aircask._models.cmaq.headers import is_netcdf
@@ -175,10 +175,20 @@ def _judge(entry: Entry, day: Day, status: int, output: str) -> None:
         entry.detail = "; ".join([*missing, *set_aside(restart, "that day")])
         entry.first_error = evidence.first_error(day, output)
         return
-    entry.outputs = list(filter(os.path.isfile, day.outputs))
+    entry.outputs = _written(day, entry)
     for file in entry.outputs:
         sync(Path(file))
     entry.status, entry.restart_bytes = "completed", sum(file.stat().st_size for file in restart)
+
+
+def _written(day: Day, entry: Entry) -> list[str]:
+    """Also what the model names by itself, and new netCDF files under names that we do not know."""
+    known = {*entry.inputs, *entry.configuration}  # which holds every one that was there before
+    others = [file for file in tools.named_files(day) if str(file) not in known]
+    for folder in filter(None, (day.cwd, day.file("OUTDIR"))):
+        others += (file for file, label in labelled_files(folder) if label == day.value("CTM_APPL"))
+    files = [*filter(os.path.isfile, day.outputs), *map(str, filter(is_netcdf, others))]
+    return list(dict.fromkeys(files))
 
 
 def _launch(run: Run, day: Day, command: Sequence[str]) -> tuple[int, str]:

@@ -1,5 +1,6 @@
 """HISTORY.rc: which diagnostics a run writes, when, and under which names."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -60,6 +61,22 @@ class History:
             with suppress(ValueError, KeyError):
                 if by_name[found[1]].writes(read_moment(found[2]), start, end):
                     yield self.prefix.parent / found.string
+
+    def outputs(self, start: datetime, end: datetime) -> list[Path]:
+        """`files`, and those whose templates name only a day, a month or no time at all."""
+        found = set(self.files(start, end))
+        first, last = (f"{moment:%Y%m%d%H%M%S}" for moment in (start, end))
+        for one in self.collections:
+            head = f"{self.prefix.name}.{one.name}."
+            for path in self.prefix.parent.glob(f"{glob.escape(head)}*"):
+                digits = re.sub(r"nc4|\D", "", path.name.removeprefix(head))
+                if len(digits) >= len("YYYYMMDDhhmm"):
+                    with suppress(ValueError):
+                        moment = read_moment(f"{digits[:8]}_{digits[8:12]}")
+                        found.update([path] * one.writes(moment, start, end))
+                elif first[: len(digits)] <= digits <= last[: len(digits)]:
+                    found.add(path)
+        return sorted(found)
 
 
 def _collection(name: str, rc: Rc, rundir: RunDir) -> Collection:

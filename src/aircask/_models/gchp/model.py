@@ -89,7 +89,7 @@ class Gchp(Model):
         first_date = job.rundir / course.FIRST_DATE if ledger.starts else rundir.cap_restart
         seen = rundir if ledger.starts else preview(job).rundir
         inputs = [rundir.restart(begin), *_inputs_present(seen, begin, end)]
-        outputs = [*History(rundir).files(begin, ledger.at)] if ledger.at > begin else []
+        outputs = History(rundir).outputs(begin, ledger.at) if ledger.at > begin else []
         outputs += rundir.restarts_between(begin, ledger.at)
         logs = [
             name(rundir, start)
