@@ -32,8 +32,8 @@ def rerun_job(lab, image, record, *options, **how):
     return job, result
 
 
-def verdict(job, record):
-    compared = job.aircask("compare", record, job.folder / RECORD, "--json")
+def verdict(job, record, *options):
+    compared = job.aircask("compare", record, job.folder / RECORD, "--json", *options)
     assert compared.stdout, compared.stderr
     return json.loads(compared.stdout)["verdict"]
 
@@ -70,6 +70,7 @@ def test_a_study_is_reported_and_one_record_reruns_from_a_registry(lab, lab_regi
     assert not (job.folder / "rerun").exists()
 
 
+@pytest.mark.slow
 def test_a_local_run_is_repeated_locally(aircask, image, tmp_path):
     (tmp_path / "bin").mkdir()
     program = tmp_path / "bin/mine"
@@ -105,16 +106,16 @@ def test_cmaq_reruns_on_other_ranks_with_its_data_elsewhere(lab, image, tmp_path
 
     job, _ = rerun_job(lab, standin, record, "--nodes=1", "--data-root", moved)
     assert job.record["ranks"] == 2
-    assert verdict(job, record) == "identical"
+    assert verdict(job, record, "--exclude=*_CONC_*") == "identical"  # the stand-in's is text
 
-    # A script that would write into the first run's folder, by a path that cannot be moved.
+    # A script that would write elsewhere, by a path that the record lacks.
     keys = valid(record)
     assert keys["workdir"] == str(first.folder)  # not the script's folder, where it launches
     script = keys["files"]["configuration"][0]
     script["text"] = script["text"].replace("OUTDIR  ${CMAQ_DATA}", "OUTDIR $THEN/data")
     record.write_text(json.dumps(keys))
     options = ["--yes", "--data-root", moved]
-    refused = job.aircask("rerun", record, *options, env={"THEN": str(case.home)})
+    refused = job.aircask("rerun", record, *options, env={"THEN": str(lab.workdir())})
     assert (refused.returncode, "outside its directory" in refused.stderr) == (1, True)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from hypothesis import strategies as st
 
 from aircask._cli import main
 from aircask._job.reading import read_job
-from aircask._record.reader import parse_record
+from aircask._process import AIRCASK
 from aircask._rerun import image, start
-from aircask._rerun.move import Move
 from aircask._toml import toml_text
+from aircask._view import kernel
+from aircask._view.ways_out import confined_srun
 from tests.unit.records import SAMPLE, recorded, stand_in_image, write_files
 
 OPTIONS = "--resolution 48 --days 2\n"  # the sample's input
@@ -53,19 +55,28 @@ def published(tmp_path):
         record["image"]["sif_sha256"] = stand_in_image("run/mpi.sif").sif_sha256
         if record["job"]:
             record["job"] |= dict(job)
-        record["files"] |= dict(files)
+        record["files"] |= {"configuration": []} | dict(files)
         Path("run/aircask-run.json").write_text(json.dumps(record))
         return "run"
 
     return write
 
 
-def test_a_bare_run_is_rebuilt_with_its_paths_moved(tmp_path):
+def inside(top, line):
+    """What a line of sh prints in a rerun's view."""
+    entered = [*AIRCASK, "enter", top, "--", "sh", "-c", line]
+    return subprocess.run(
+        entered, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
+
+
+def test_a_bare_run_is_rebuilt_and_found_at_its_recorded_paths(tmp_path):
     run, far, new = tmp_path / "run", tmp_path / "far", tmp_path / "rerun"
     write_files(far, {"met/big.nc": b"m" * (2 << 20)})
-    write_files(run, {"go": "", "out/.keep": "", "a.nml": f"met='{far}/met' log='{run}/log'\r\n"})
+    settings = f"met='{far}/met' log='{run}/log'\r\n"
+    write_files(run, {"go": "", "out/.keep": "", "a.nml": settings, "own.nc": b"o" * (2 << 20)})
     (run / "go").chmod(0o755)
-    words = ["./go", "a.nml", "../far/met/big.nc", f"-o={far}/result.nc", "two\nlines", "/srv/x"]
+    words = ["./go", "a.nml", "own.nc", "../far/met/big.nc", f"-o={far}/result.nc", "two\nlines"]
     recorded(run, *words, work=f"touch out/x {far}/result.nc")
     data = far.rename(tmp_path / "elsewhere")
 
@@ -74,12 +85,75 @@ def test_a_bare_run_is_rebuilt_with_its_paths_moved(tmp_path):
     assert done.exit_code == 0, done.output
     outside = Path(f"{new}/outside{far}")
     assert (outside / "met/big.nc").readlink() == data / "met/big.nc"
-    assert (new / "a.nml").read_bytes() == f"met='{outside}/met' log='{new}/log'\r\n".encode()
+    assert (new / "own.nc").samefile(run / "own.nc")
+    assert (new / "a.nml").read_bytes() == settings.encode()
     assert os.access(new / "go", os.X_OK) and (new / "out").is_dir()
-    moved = ["./go", "a.nml", f"{outside}/met/big.nc", f"-o={outside}/result.nc", *words[4:]]
-    assert shlex.split((new / "rerun.sh").read_text())[-6:] == moved
-    assert "the command names /srv/x, outside" in done.stderr
+    assert shlex.split((new / "rerun.sh").read_text())[-6:] == words
     assert "not an empty folder" in rerun(run, "--into", new, "--yes").output
+
+    line = f"pwd; head -qc1 own.nc {words[3]}; echo new >{far}/result.nc; : >>own.nc"
+    assert inside(new, line).startswith(f"{run}\nomsh: 1: cannot create own.nc: Read-only")
+    assert (outside / "result.nc").read_text() == "new\n" and not far.exists()
+
+
+def test_a_run_from_another_cluster_gets_folders_that_this_one_lacks(tmp_path, published):
+    outputs = [{"path": "out/a", "real": "/usr/local/theirs/out/a"}]
+    files = {"real_workdir": "/no-such-top/me/run", "outputs": outputs}
+    assert not rerun(published(files=files, workdir=None), "--yes", "--no-start").exit_code
+    line = "pwd; echo a >/usr/local/theirs/out/a; cat out/a; ls -d /usr/local/bin; mkdir ../beside"
+    *said, refusal = inside("rerun", line).splitlines()
+    assert said == ["/no-such-top/me/run", "a", "/usr/local/bin"] and "Read-only" in refusal
+
+
+def test_without_namespaces_or_its_view_nothing_runs(tmp_path, published, monkeypatch):
+    assert not rerun(published(), "--yes", "--no-start").exit_code
+    Path("rerun/.aircask/view.json").unlink()
+    refused = CliRunner().invoke(main, ["submit", "--dry-run", "--force", "rerun/job.toml"])
+    assert (refused.exit_code, "would write over the originals" in refused.stderr) == (2, True)
+
+    def forbidden():
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr(kernel, "unshare", forbidden)
+    refused = rerun("run", "--yes")
+    assert (refused.exit_code, "needs a user namespace" in refused.stderr) == (1, True)
+    assert not Path("rerun-2").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "options"),
+    [
+        ("-N2 -n 4 --exclusive ls -l", 4),
+        ("--ntasks-per-node 1 /bin/ls", 2),
+        ("-o /original/%t ls", None),
+        ("--task-prolog=/bin/ls ls", None),
+        ("--label /only/in/the/original ls", None),
+    ],
+)
+def test_a_scripts_own_srun_enters_the_view_or_is_refused(words, options):
+    words = words.split()
+    wanted = options and ["--chdir=/", *words[:options], "--", *words[options:]]
+    assert confined_srun(words) == wanted
+
+
+def test_a_file_with_a_withheld_part_is_never_run(tmp_path, published):
+    record = published(
+        files={"configuration": [{"path": "a.yml", "text": "n: 1\nkey: <withheld>\n"}]}
+    )
+    write_files(tmp_path, {"other/a.yml": "n: 2\nkey: k\n", "mine/a.yml": "n: 1\nkey: k\n"})
+    refused = rerun(record, "--yes", "--data-root", "other")
+    assert (refused.exit_code, "a.yml has <withheld>" in refused.stderr) == (1, True)
+
+    assert not rerun(record, "--yes", "--no-start").exit_code
+    assert "a.yml still has <withheld>" in inside("rerun", "echo ran")
+
+    Path("mine/a.yml").chmod(0o600)
+    Path("run/aircask-run.json").chmod(0o640)
+    done = rerun(record, "--yes", "--no-start", "--data-root", "mine")
+    assert "what the record withholds is not verified" in done.stdout
+    assert Path("rerun-2/a.yml").read_text() == "n: 1\nkey: k\n"
+    modes = [Path("rerun-2", name).stat().st_mode & 0o777 for name in ("a.yml", "job.toml")]
+    assert modes == [0o600, 0o640]
 
 
 def test_it_goes_on_only_when_told_to(tmp_path, published):
@@ -177,7 +251,6 @@ def test_all_that_a_stranger_asks_for_is_shown_or_left_out(tmp_path, published):
         "touch ~/pwned #\\u202e",
         "| #\\rrm -r ~\n  | echo \\x1b[2K",
         "which code runs, on the host too: LD_PRELOAD, PATH, BASH_ENV",
-        f"can write in {tmp_path}",
         "sbatch's --output",
         "$KEY, since it held a credential",
         "$FI_PROVIDER: efa -> (none) (does not change the numbers)",
@@ -222,38 +295,6 @@ def test_a_bare_run_of_several_nodes_becomes_a_job(published):
     assert rerun(record, "--yes", "--no-start").exit_code == 0
     job = read_job(Path("rerun/job.toml"))
     assert (job.nodes, job.ranks, job.fabric, job.command[0]) == (2, 2, "tcp", "xargs")
-
-
-def moving(directory="/new", **files):
-    keys = {"format": 1, "status": "completed", "image": {"path": ""}, "command": []}
-    keys |= {"workdir": "/fsx/my run", "files": {"inputs": [{"path": "/data/met/a_1.nc"}], **files}}
-    return Move(parse_record(keys), Path(directory))
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("cd '/fsx/my run/a'", "cd '/new/a'"),
-        ("setenv IN /data; x=/data/met/", "setenv IN /new/outside/data; x=/new/outside/data/met/"),
-        ("/data/met/a_${DAY}.nc", "/new/outside/data/met/a_${DAY}.nc"),
-        ("MPI:/data/met/a_1.nc -v", "MPI:/new/outside/data/met/a_1.nc -v"),
-        ("/data/other /database /fsx/my runs /fsx $TOP/data ${TOP}/data s3://data ../data /", None),
-    ],
-)
-def test_only_the_runs_own_paths_move(before, after):
-    assert moving().text(before) == (after or before)
-
-
-def test_a_script_that_climbs_keeps_its_surroundings():
-    sourced = {"path": "/fsx/config.csh", "text": ""}
-    inside = moving(configuration=[sourced, {"path": "a/b/run.csh", "text": "cd ../.."}])
-    assert inside.rundir == Path("/new")
-    move = moving(configuration=[sourced, {"path": "run.csh", "text": "cd .."}])
-    assert (move.place("run.csh").parents[1], move.rundir.name) == (
-        Path("/new/outside/fsx"),
-        "my run",
-    )
-    assert move.place("/fsx/config.csh") == Path("/new/outside/fsx/config.csh")
 
 
 TEXT = st.text(st.characters(exclude_categories=("Cc", "Cs")), max_size=6)

@@ -30,7 +30,13 @@ def _options(context: click.Context, option: click.Parameter, pairs: tuple[str, 
     metavar="DIR",
     help="A new or empty folder. Default: rerun, rerun-2 and so on.",
 )
-@click.option("--image", metavar="IMAGE", help="Where the recorded image is now.")
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    metavar="IMAGE",
+    help="Where the recorded image is now. May be repeated, for a run that had several.",
+)
 @click.option(
     "--data-root",
     "roots",
@@ -38,6 +44,16 @@ def _options(context: click.Context, option: click.Parameter, pairs: tuple[str, 
     multiple=True,
     metavar="DIR",
     help="Look for the inputs under this folder first. May be repeated.",
+)
+@click.option(
+    "--writable",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    metavar="PATH",
+    help="A folder that the run writes in, or a file that it updates. The rerun gets its own.",
+)
+@click.option(
+    "--last-set-up", is_flag=True, help="Run all stages under the last one's settings and files."
 )
 @click.option("--nodes", type=COUNT, metavar="N", help="With as many ranks on each as before.")
 @click.option("-n", "--ranks", type=COUNT, metavar="N", help="Ranks in all.")
@@ -82,8 +98,6 @@ def say(message: str) -> None:
 def _rerun(
     record: Path,
     into: Path | None,
-    image: str | None,
-    roots: tuple[Path, ...],
     partition: str | None,
     slurm: dict[str, str],
     setup: tuple[str, ...],
@@ -91,7 +105,7 @@ def _rerun(
     no_start: bool,
     yes: bool,
     as_json: bool,
-    **shape: Any,
+    **wished: Any,
 ) -> int:
     from aircask._record.reader import read_record
     from aircask._rerun.plan import plan_rerun
@@ -100,16 +114,16 @@ def _rerun(
     from aircask._rerun.start import write_directory
 
     slurm |= {} if partition is None else {"partition": partition}
-    wishes = Wishes(setup=setup or None, slurm=slurm, **shape)
-    rerun = plan_rerun(read_record(record), into, image, roots, wishes, say)
+    wishes = Wishes(setup=setup or None, slurm=slurm, **wished)
+    rerun = plan_rerun(read_record(record), into, wishes, say)
     if no_start:  # the user is about to fill it in
         checks = [replace(c, status="warn") if c.name == "credential" else c for c in rerun.checks]
         rerun = replace(rerun, checks=checks)
     click.echo(plan_as_text(rerun), err=as_json)
     result: dict[str, Any] = {
-        "directory": rerun.job.rundir,
+        "directory": rerun.tree.top,
         "start": rerun.start,
-        "start_text": rerun.text_of(rerun.start),
+        "start_text": rerun.texts[rerun.start],
         "differences": [asdict(one) for one in rerun.differences],
         "checks": [asdict(check) for check in rerun.checks],
         **dict.fromkeys(("job_id", "exit_code", "verdict")),
@@ -147,17 +161,21 @@ def _how_to_start(rerun: "Rerun") -> str:
 
 
 def _start(rerun: "Rerun", result: dict[str, Any], as_json: bool) -> int:
-    from aircask._rerun.start import queue, run_here, verdict_of
+    from aircask._rerun.start import queue, run_here, unrecorded_results, verdict_of
 
-    to_compare = f"aircask compare {rerun.record.source} {rerun.job.rundir}"
+    to_compare = f"aircask compare {rerun.record.source} {rerun.tree.top}"
     if rerun.is_local:
         result["exit_code"] = run_here(rerun, keep_stdout_clean=as_json)
         if result["exit_code"]:
             say(f"error: the run ended with status {result['exit_code']}")
+            say("if it met a read-only file system, name that folder or file with --writable")
             return 1
-        result["verdict"] = verdict_of(rerun, say)
-        if result["verdict"]:
-            click.echo(f"{result['verdict']}. For details: {to_compare}", err=as_json)
+        if compared := verdict_of(rerun, say):
+            result["verdict"] = compared[0]
+            click.echo(f"{compared[1]}. For details: {to_compare}", err=as_json)
+        if others := unrecorded_results(rerun):
+            named = ", ".join(map(str, others[:5])) + ", ..." * (len(others) > 5)
+            click.echo(f"Not compared, since the record does not list them: {named}", err=as_json)
         return 0
     result["job_id"], checks = queue(rerun)
     result["checks"] += map(asdict, checks)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import archspec.cpu
@@ -11,6 +12,7 @@ from aircask._errors import AircaskError, Check
 from aircask._image.reading import Image, open_image
 from aircask._instances import Instance, find_instance, machine_of
 from aircask._job.binds import hidden_by_the_image
+from aircask._job.confined import ask_where_it_runs
 from aircask._job.history import History
 from aircask._job.job import Job
 from aircask._job.lock import Lock, Locked
@@ -39,6 +41,13 @@ def check_job(job: Job) -> tuple[list[Check], Image | None]:
         checks += _target(image, find_instance(job.instance))
     checks += check_file_alone(job)
     checks += check_partition(job)
+    checks += caught("rerun", lambda: ask_where_it_runs(partial(_check_folders, image), job))
+    # One unreadable file stops several of these in the same words.
+    return list({(c.status, c.detail): c for c in checks}.values()), image
+
+
+def _check_folders(image: Image | None, job: Job) -> list[Check]:
+    checks: list[Check] = []
     checks += caught("binds", lambda: _asked_binds(job))
     checks += caught("run directory", lambda: _run_directory(job))
     if os.path.isdir(job.rundir):  # noqa: PTH112  (Path.is_dir raises on a closed folder)
@@ -50,8 +59,7 @@ def check_job(job: Job) -> tuple[list[Check], Image | None]:
         checks += caught(job.model, lambda: find_model(job.model).check(job, image))
         checks += caught("history", lambda: _history(job, image))
         checks += caught("paths", lambda: _needed_paths(job))
-    # One unreadable file stops several of these in the same words.
-    return list({(c.status, c.detail): c for c in checks}.values()), image
+    return checks
 
 
 def check_file_alone(job: Job) -> list[Check]:

@@ -24,6 +24,7 @@ from aircask._launch import signals
 from aircask._models import find_model
 from aircask._models.interface import Ending, Segment
 from aircask._record.types import Status
+from aircask._view.view import opened_as
 
 # Nodes can be lost several times running through no fault of the job.
 MAX_FRUITLESS_STARTS = 5
@@ -142,8 +143,8 @@ class Attempt:
         run = Run(job, binds_for([job.rundir, *model.paths_to_bind(job)]))
         if segment.log:
             record.add_logs([segment.log])
-        elif (own_output := Path("/proc/self/fd/1").resolve()).is_file():
-            record.add_logs([own_output])
+        elif (own_output := Path("/proc/self/fd/1")).is_file():
+            record.add_logs([opened_as(own_output.readlink())])
         record.begin_segment(segment, model.lay_out(job, job.ranks or 1))
         self._say(f"segment {len(record.segments)}: {segment.label}")
         for note in segment.notes:

@@ -100,6 +100,7 @@ class Job(Table):
     stage: JobPath | None = None
     tuning: Annotated[str, BeforeValidator(_tuning)] = "auto"
     profile: Annotated[str, one_of("ipm")] | None = None
+    rerun: Annotated[int, whole_number(10_000)] | None = None
     setup: Annotated[tuple[str, ...], BeforeValidator(_shell_lines)] = ()
     env: dict[VariableName, VariableValue] = Field(default_factory=dict)
     slurm: dict[OptionName, OptionValue] = Field(default_factory=dict)

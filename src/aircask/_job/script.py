@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from aircask._job.confined import as_seen_inside, entering_line, view_for
 from aircask._job.job import Job
 from aircask._job.run import launch_options
 from aircask._job.slurm_options import JOB_KEY_OF_OPTION, seconds_of
@@ -25,6 +26,11 @@ Options = dict[str, str | bool]
 
 
 def write_script(job: Job, aircask: Sequence[str], environ: Mapping[str, str]) -> str:
+    directives = [directive_line(*option) for option in sbatch_options(job).items()]
+    entering = None
+    if view := view_for(job):
+        entering = entering_line(view.top, "bash", *[f"--stage={job.rerun}"] * bool(job.rerun))
+        job = as_seen_inside(job, view)
     arguments = _arguments(job)
     own = {name: environ[name] for name in OWN_VARIABLES if environ.get(name)}
     texts = [*aircask, str(job.rundir), *arguments, *job.command, *(job.env | own).values()]
@@ -40,7 +46,8 @@ def write_script(job: Job, aircask: Sequence[str], environ: Mapping[str, str]) -
     )
     script: str = template.render(
         literal_text=any(map(LOOKS_LIKE_CODE.search, texts)),
-        directives=[directive_line(*option) for option in sbatch_options(job).items()],
+        directives=directives,
+        entering=entering,
         own_exports=[export_line(*variable) for variable in own.items()],
         rundir=shlex.quote(str(job.rundir)),
         setup=list(job.setup),

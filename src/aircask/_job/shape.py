@@ -1,10 +1,12 @@
 """How many ranks a job gets on each node, when its file does not say."""
 
 from contextlib import suppress
+from functools import partial
 
 from aircask._errors import InputError
 from aircask._facts.topology import Machine
 from aircask._instances import find_instance, machine_of
+from aircask._job.confined import ask_where_it_runs
 from aircask._job.job import Job
 from aircask._models import find_model
 from aircask._plan.placement import capacity
@@ -15,7 +17,9 @@ def filling_instance(job: Job) -> Job:
     job = job.model_copy(update={"nodes": job.nodes or 1})
     if job.ranks_per_node or not job.instance:
         return job
-    return filling(job, machine_of(find_instance(job.instance)))
+    machine = machine_of(find_instance(job.instance))
+    filled = ask_where_it_runs(partial(filling, machine=machine), job)
+    return job.model_copy(update={"ranks_per_node": filled.ranks_per_node})
 
 
 def filling(job: Job, machine: Machine) -> Job:

@@ -3,13 +3,16 @@
 import os
 from pathlib import Path
 
-from aircask._image.reading import Image
+from aircask._image.reading import Image, open_image
 from aircask._job import slurm
 from aircask._job.job import Job
+from aircask._job.reading import read_job
 from aircask._job.script import sbatch_options, write_script
+from aircask._job.shape import filling_instance
 from aircask._paths import write_atomically
 from aircask._process import AIRCASK
 from aircask._record.writer import dated_name
+from aircask._view.stages import job_file
 
 
 def script_for(job: Job) -> str:
@@ -17,7 +20,10 @@ def script_for(job: Job) -> str:
 
 
 def submit(job: Job, image: Image, name: str) -> tuple[str, Path, Path | None]:
-    """Returns the job's id, its script, and where an earlier script of that name has gone."""
+    """Returns the job's id, its script, and where an earlier script of that name has gone.
+
+    The later stages of a rerun are queued behind it, and the id is the last one's.
+    """
     if image.reference and image.manifest_digest and "://" in job.image:
         # The tag may move while the job waits, and the nodes may not reach the registry.
         pinned = f"{image.reference.partition('@')[0]}@{image.manifest_digest}"
@@ -28,4 +34,10 @@ def submit(job: Job, image: Image, name: str) -> tuple[str, Path, Path | None]:
         earlier = dated_name(script, script.stat().st_mtime)
         script.rename(earlier)
     write_atomically(script, text)
-    return slurm.queue(script, sbatch_options(job), os.environ), script, earlier
+    job_id = slurm.queue(script, sbatch_options(job), os.environ)
+    if job.rerun and (file := job_file(job.rundir, job.rerun + 1)).exists():
+        later = filling_instance(read_job(file))
+        waiting = later.slurm | {"dependency": f"afterok:{job_id}", "kill-on-invalid-dep": "yes"}
+        later = later.model_copy(update={"slurm": waiting})
+        job_id = submit(later, open_image(later.image), file.stem)[0]
+    return job_id, script, earlier

@@ -17,6 +17,7 @@ from aircask._launch import wire
 from aircask._launch.state import new_state_path
 from aircask._launch.watch import News
 from aircask._plan.steps import srun, tasks_in_blocks, without_inherited_step
+from aircask._view.view import prefix_for_steps
 
 Answer = TypeVar("Answer")
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class Agents:
         command = [*_process.PYTHON, "aircask._launch.agent", str(self.state)]
         if slurm_mpi:
             options = [*tasks_in_blocks(nodes), "--input=all", "--job-name=aircask-agent"]
-            command = [*srun(slurm_mpi, *options), *command, "--slurm"]
+            command = [*srun(slurm_mpi, *options), *prefix_for_steps(), *command, "--slurm"]
         (their_input, self._input), (self._output, their_output) = os.pipe(), os.pipe()
         with tempfile.TemporaryFile() as errors:
             self._errors = os.dup(errors.fileno())

@@ -20,6 +20,7 @@ from aircask._image.runtime import Runtime
 from aircask._launch.container_start import DEAF, Start
 from aircask._launch.state import State, write_shell
 from aircask._plan.reasons import Bind, Setting, shell_lines
+from aircask._view.view import prefix_for_steps
 
 # It ends when its input closes, so it cannot outlive the agent, however that dies.
 HOLDER = f"{DEAF}; echo $$; read -r _"
@@ -57,7 +58,8 @@ class Container:
         if nsenter:
             lines = [*changes, f'exec {shlex.join(nsenter)} "$@"']
         else:
-            lines = [*shell_lines(start.settings), f'exec {shlex.join(start.command)} "$@"']
+            again = shlex.join([*prefix_for_steps(), *start.command])
+            lines = [*shell_lines(start.settings), f'exec {again} "$@"']
         # `sh enter COMMAND...` runs a command in the container.
         for name, script in (("environment", changes), ("enter", lines)):
             write_shell(self._state / name, "\n".join([*script, ""]))

@@ -133,6 +133,12 @@ class Model(ABC):
         """Until `progress` would change, if that was measured. Without the time, nothing starts."""
         return None
 
+    def ending_at(
+        self, progress: str, keys: dict[str, Any], script: str
+    ) -> tuple[dict[str, Any], str] | None:
+        """A job's keys and script, changed so that it ends at that checkpoint. For a rerun."""
+        return None
+
     def can_resume(self, job: Job) -> bool:
         """False if a second start would redo or harm the first's work: it is never requeued."""
         return True

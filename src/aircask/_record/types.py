@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Self
 from aircask._plan.program import ProgramSeen
 from aircask._plan.proof import FabricInUse
 from aircask._record import DEFAULT_NAME
+from aircask._view.view import translated
 
 OUTSIDE = "outside"  # in a rerun's directory, the folder for what lay outside the run's
 MAX_PATH = 4096
@@ -266,6 +267,8 @@ class Record:
     environment: dict[str, str] = field(default_factory=dict)
     logs: list[str] = field(default_factory=list)
     rerun_of: Sha256 | None = None
+    # Of a rerun, whose paths are the original's: where each of their folders really is.
+    kept_in: dict[Folder, Folder] = field(default_factory=dict, metadata=RARE)
     # Of a job:
     model: str = "command"
     job: Quoted | None = field(default=None, metadata=RARE)
@@ -328,9 +331,21 @@ class Record:
 
     def places_of(self, file: File) -> list[Path]:
         """Beside the record first, since a run's folder may have been moved or copied."""
+        if self.kept_in:
+            return self._places_in_rerun(file)
         tops = [self.source.parent, *([Path(self.workdir)] if self.workdir else [])]
         names = filter(None, (file.path, file.real))
         return list(dict.fromkeys(top / name for name in names for top in tops))
+
+    def _places_in_rerun(self, file: File) -> list[Path]:
+        """Never the recorded path of a file that it wrote, for that is the original."""
+        folders = {Path(name): Path(own) for name, own in self.kept_in.items()}
+        name = Path(self.files.real_workdir or "/", file.real or file.path)
+        if (place := translated(name, folders)) is None:
+            return [name]
+        top = min(folders.values())
+        beside = translated(place, {top: self.source.parent})
+        return list(dict.fromkeys(filter(None, (beside, place))))
 
     def locate(self, file: File) -> Path | None:
         return next(filter(os.path.isfile, self.places_of(file)), None)

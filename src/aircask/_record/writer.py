@@ -34,6 +34,7 @@ from aircask._record.credentials import Censor
 from aircask._record.files import Files
 from aircask._record.types import ImageUsed, Placement, Quoted, Record, Slurm, as_document
 from aircask._record.watch import Watch
+from aircask._view.view import present_view
 
 OF_THE_BUILD = ("stack", "architecture", "glibc", "lock_sha256", "publishable", "model", "added")
 
@@ -168,6 +169,7 @@ def record_text(record: Record, censor: Censor) -> str:
 
 
 def new_record(image: str, command: Sequence[str]) -> Record:
+    view = present_view()
     return Record(
         FORMAT,
         "incomplete",
@@ -177,6 +179,7 @@ def new_record(image: str, command: Sequence[str]) -> Record:
         started=now(),
         environment=variables.affecting(os.environ),
         rerun_of=variables.rerun_of(os.environ),
+        kept_in={str(name): str(own) for name, own in view.folders.items()} if view else {},
     )
 
 

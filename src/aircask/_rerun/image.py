@@ -1,5 +1,6 @@
 """The image that a record names, from wherever it can be had."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,22 @@ from aircask._record.types import ImageUsed, Record
 from aircask._registry.reference import is_reference, parse_reference
 
 
-def choose_image(record: Record, chosen: str | None) -> tuple[str, Check]:
+def choose_images(set_ups: Sequence[Record], given: Sequence[str]) -> tuple[list[str], list[Check]]:
+    """One for each stage. Each of those `given` must be some stage's."""
+    chosen = []
+    refusals: dict[str, Check | None] = {}
+    for record in set_ups:
+        tried = {name: _choose_image(record, name) for name in given}
+        for name, (_, check) in tried.items():
+            is_refused = check.status == "fail" and refusals.get(name, check)
+            refusals[name] = check if is_refused else None
+        fitting = (pair for pair in tried.values() if pair[1].status != "fail")
+        chosen.append(next(fitting, None) or _choose_image(record, None))
+    checks = [*filter(None, refusals.values())] or [check for _, check in chosen]
+    return [name for name, _ in chosen], checks
+
+
+def _choose_image(record: Record, chosen: str | None) -> tuple[str, Check]:
     """A verified file, or a reference. A host that a record names is not asked anything yet."""
     wanted = record.image
     if chosen:

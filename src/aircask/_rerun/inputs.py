@@ -1,7 +1,7 @@
 """Find a record's inputs on this machine, and verify them."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from pathlib import Path
 
 from aircask._errors import Check
 from aircask._record.checksums import checksums
+from aircask._record.credentials import WITHHELD
+from aircask._record.files import MAX_TEXT_BYTES
 from aircask._record.types import File, Record
 from aircask._record.watch import is_on_the_host
 from aircask._report.words import counted
@@ -34,7 +36,11 @@ class DataRoots:
         paths = [Path(name.lstrip("/")).parts for name in (file.path, file.real) if name]
         ends = sorted((p[n:] for p in paths for n in range(len(p))), key=len, reverse=True)
         places = _files([root.joinpath(*end) for end in ends for root in self._roots])
-        return places or _files([path for p in paths for path in self._by_name.get(p[-1], ())])
+        return places or self.namesakes(file)
+
+    def namesakes(self, file: File) -> list[Path]:
+        names = (Path(name).name for name in (file.path, file.real) if name)
+        return _files([path for name in names for path in self._by_name.get(name, ())])
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -49,9 +55,15 @@ class DataRoots:
 def find_inputs(
     record: Record, roots: Sequence[Path], say: Callable[[str], None]
 ) -> tuple[list[Found], list[Check]]:
-    files = [*record.files.inputs, *(f for f in record.files.configuration if f.text is None)]
+    settings = [version for file in record.files.configuration for version in file.versions]
+    files = [version for file in record.files.inputs for version in file.versions]
+    files += [file for file in settings if file.text is None]
     data = DataRoots(roots)
     places = [data.places_of(file) or _own_places(record, file) for file in files]
+    versions = Counter(file.path for file in files)
+    for file, among in zip(files, places, strict=True):
+        if versions[file.path] > 1:  # each may be kept somewhere else
+            among.extend([*_own_places(record, file), *data.namesakes(file)])
     fitting = [
         [p for p in among if _fits(file, p)] for file, among in zip(files, places, strict=True)
     ]
@@ -64,12 +76,34 @@ def find_inputs(
 
     found = [Found(files[n], path) for n, path in sorted(sources.items())]
     lost = [_lost(file, places[n]) for n, file in enumerate(files) if n not in sources]
-    return found, [*_first_few(lost), *_verified(found)]
+    checks = [*_first_few(lost), *_verified(found)]
+    for file in (file for file in settings if WITHHELD in (file.text or "")):
+        among = (*data.places_of(file), *_own_places(record, file))
+        if own := next((path for path in among if _fills_in(path, file)), None):
+            found.append(Found(file, own))
+            detail = f"{own} stands in for {file.path}: what the record withholds is not verified"
+            checks.append(Check("input", "warn", detail))
+    return found, checks
+
+
+def _fills_in(path: Path, file: File) -> bool:
+    """Whether it has the recorded text, with anything in place of the withheld parts."""
+    try:
+        with path.open("rb") as opened:
+            text = opened.read(2 * MAX_TEXT_BYTES).decode(file.encoding)
+    except (OSError, UnicodeError):
+        return False
+    first, *inner, last = (file.text or "").split(WITHHELD)
+    at = len(first)
+    for piece in inner:
+        at = text.find(piece, at) + len(piece) if piece in text[at:] else len(text) + 1
+    is_alike = text.startswith(first) and text.endswith(last) and at <= len(text) - len(last)
+    return is_alike and WITHHELD not in text
 
 
 def _own_places(record: Record, file: File) -> list[Path]:
-    if file.size is None and not file.sha256:  # or a record could ask for any private file
-        return [] if file.path.startswith("/") else _files([record.source.parent / file.path])
+    if file.size is None and not file.sha256:  # nothing would show another to be the wrong one
+        return _files([record.source.parent / file.path])
     return _files([*record.places_of(file), record.source.parent / Path(file.path).name])
 
 

@@ -18,7 +18,8 @@ from aircask._plan.placement import capacity
 from aircask._record import variables
 from aircask._record.credentials import WITHHELD
 from aircask._record.types import Record
-from aircask._rerun.move import Move
+from aircask._rerun.places import Places
+from aircask._rerun.tree import Tree
 
 # Any other could write elsewhere, send mail, or tie the job to nodes and jobs that are not here.
 CARRIED_OPTIONS = """
@@ -36,6 +37,10 @@ LOADS_CODE = re.compile(
 class Wishes:
     """What the user wants otherwise. An option of sbatch with an empty value is left out."""
 
+    images: tuple[str, ...] = ()
+    roots: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    last_set_up: bool = False
     nodes: int | None = None
     ranks: int | None = None
     instance: str | None = None
@@ -47,19 +52,22 @@ class Wishes:
 class Settings:
     """`job.ranks` is None where the ranks do not fill the nodes evenly, or the nodes decide."""
 
-    def __init__(self, record: Record, wishes: Wishes, move: Move, image: str, local: bool) -> None:
-        self._record, self._wishes, self._move = record, wishes, move
+    def __init__(
+        self, record: Record, wishes: Wishes, places: Places, tree: Tree, image: str, local: bool
+    ) -> None:
+        self._record, self._wishes, self._places = record, wishes, places
+        self._tree = tree
         self.checks: list[Check] = []
         keys = self._recorded_keys()
         self.ranks = self._shape(keys, local)
         self._site(keys)
         self._variables(keys)
         # A job file holds no line break, which a command that runs here may have.
-        command = move.command(_words(keys.get("command")))
+        command = _words(keys.get("command"))
         if local or command:
             keys["command"] = ["-"] if local else command
-        keys |= {"image": image, "rundir": str(move.rundir)}
-        job = parse_job(keys, move.rundir, f"the job in {record.source}")
+        keys |= {"image": image, "rundir": str(places.top)}
+        job = parse_job(keys, places.top, f"the job in {record.source}")
         self.job = job.model_copy(update={"command": tuple(command)})
         if local and (not command or "\0" in "".join(command)):
             raise InputError(f"{record.source} has no command that can be run")
@@ -67,7 +75,7 @@ class Settings:
         self.checks += _warnings(self.job)
 
     def _recorded_keys(self) -> dict[str, Any]:
-        record, move = self._record, self._move
+        record = self._record
         if record.job is None:
             keys = record.options | {"model": "command", "command": record.command}
             keys |= {"nodes": record.nodes, "threads": record.threads}
@@ -79,14 +87,16 @@ class Settings:
         for key in ("env", "slurm"):
             if not isinstance(keys.setdefault(key, {}), dict):
                 raise InputError(f"{record.source}: job.{key} is not a table")
-        for key in ("tuning", "profile", "stage"):  # they name files and folders of that site
+        for key in (
+            "tuning",
+            "profile",
+            "stage",
+            "rerun",
+        ):  # they are of that site and run
             keys.pop(key, None)
         if "script" in keys:
-            keys["script"] = move.text(str(keys["script"]))
-        keys["inputs"] = [move.text(path) for path in _words(keys.get("inputs"))]
-        keys["inputs"] = [p for p in keys["inputs"] if _lies_in(Path(p), move.directory)]
-        if isinstance(resume := keys.get("resume"), dict):
-            keys["resume"] = {key: move.text(str(name)) for key, name in resume.items()}
+            keys["script"] = str(self._place_of(str(keys["script"]), "script"))
+        keys["inputs"] = list(filter(self._is_there, _words(keys.get("inputs"))))
         return keys
 
     def _shape(self, keys: dict[str, Any], local: bool) -> int | None:
@@ -132,7 +142,7 @@ class Settings:
             self._drop(f"host_prefix {keys.pop('host_prefix')}", "it is not here")
         binds, keys["binds"] = _words(keys.get("binds")), []
         for path in binds:
-            if os.path.exists(path) and bindable_top(Path(path)):  # noqa: PTH110
+            if self._is_there(path) and bindable_top(Path(path)):
                 keys["binds"].append(path)
             else:
                 self._drop(f"the bind {path}", "it cannot be shown here")
@@ -156,7 +166,7 @@ class Settings:
             if WITHHELD in line:
                 self._drop(f"the setup line `{line}`", "it held a credential")
             else:
-                keys["setup"].append(self._move.text(line))
+                keys["setup"].append(line)
 
     def _variables(self, keys: dict[str, Any]) -> None:
         recorded = variables.affecting(self._record.environment)
@@ -172,16 +182,31 @@ class Settings:
             if WITHHELD in str(value):
                 self._drop(f"${name}", "it held a credential")
             else:
-                keys["env"][name] = self._move.text(str(value))
+                keys["env"][name] = str(value)
         keys["env"][variables.RERUN_VARIABLE] = self._record.sha256
 
     def _refuse_ways_out(self, job: Job) -> None:
-        """aircask itself reads the script, and moves a half-written result aside."""
+        """aircask moves a half-written result aside."""
         resume = job.tables.get("resume")
         names = (resume.checkpoint, resume.result) if isinstance(resume, Resume) else ()
-        for path in filter(None, (job.script, *names)):
-            if not _lies_in(job.rundir / path, self._move.directory):
-                raise InputError(f"the record's job names {path}, outside the new directory")
+        for path in filter(None, names):
+            self._place_of(path, "checkpoint or result")
+
+    def _place_of(self, path: str, what: str) -> Path:
+        places = self._places
+        if ".." in Path(path).parts or "\0" in path or not places.covering(places.name(path)):
+            raise InputError(f"the record's {what} {path} is outside the new directory")
+        return places.place(places.name(path))
+
+    def _is_there(self, path: str) -> bool:
+        """Inside the view."""
+        name = Path(path)
+        if not name.is_absolute() or ".." in name.parts or "\0" in path:
+            return False
+        places, name = self._places, self._places.name(path)
+        if places.covering(name) is None:
+            return os.path.exists(name) or any(name in one.parents for one in places.folders)  # noqa: PTH110
+        return places.place(name) in self._tree.folders or self._tree.holds(places.place(name))
 
     def _drop(self, what: str, why: str) -> None:
         self.checks.append(Check("left out", "warn", f"{what}, since {why}"))
@@ -197,13 +222,6 @@ def _warnings(job: Job) -> Iterator[Check]:
         yield Check("variables", "warn", detail)
     if job.host_prefix:
         yield Check("libraries", "warn", f"libraries are loaded from {job.host_prefix}")
-    if job.binds:
-        detail = f"the program can write in {', '.join(map(str, job.binds))}"
-        yield Check("binds", "warn", detail)
-
-
-def _lies_in(path: Path, folder: Path) -> bool:
-    return path.is_relative_to(folder) and ".." not in path.parts
 
 
 def _words(value: object) -> list[str]:

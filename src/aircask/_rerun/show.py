@@ -6,6 +6,8 @@ from pathlib import Path
 
 from aircask._report.words import counted
 from aircask._rerun.plan import Rerun
+from aircask._rerun.tree import Copy, Link
+from aircask._view.view import ORIGINALS
 
 SCRIPTS = (".sh", ".bash", ".csh", ".tcsh", ".py")
 EFFECTS = {
@@ -20,13 +22,14 @@ def visible(line: str) -> str:
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
 
 
-def scripts_of(rerun: Rerun) -> list[Path]:
-    return [
-        place
-        for place, text in rerun.tree.texts.items()
+def scripts_of(rerun: Rerun) -> dict[Path, str]:
+    named = {start.job.script.name for start in rerun.starts if start.job.script}
+    return {
+        place: text
+        for place, text in rerun.texts.items()
         if place != rerun.start
-        and (place == rerun.job.script or place.suffix in SCRIPTS or text.content[:2] == b"#!")
-    ]
+        and (place.name in named or place.suffix in SCRIPTS or text.startswith("#!"))
+    }
 
 
 def plan_as_text(rerun: Rerun) -> str:
@@ -36,10 +39,10 @@ def plan_as_text(rerun: Rerun) -> str:
 
 
 def _scripts(rerun: Rerun) -> Iterator[str]:
-    for place in scripts_of(rerun):
+    for place, text in scripts_of(rerun).items():
         yield f"The script {place}, without its comments:"
         before = ""
-        for line in rerun.text_of(place).split("\n"):
+        for line in text.split("\n"):
             # After an open quote or a backslash, a # starts no comment.
             is_comment = line.lstrip().startswith("#") and not set(line) & set("`$\"';")
             is_plain = line.replace("\t", "").isprintable() and not before.endswith("\\")
@@ -51,23 +54,29 @@ def _scripts(rerun: Rerun) -> Iterator[str]:
 def _files(rerun: Rerun) -> Iterator[str]:
     tree = rerun.tree
     yield f"It writes in {tree.top}:"
-    for place in tree.texts:
-        yield f"  {place.relative_to(tree.top)}"
-    copied = Counter(one.source.parent for one in tree.copies.values())
-    linked = Counter(source.parent for source in tree.links.values() if not source.is_dir())
-    for folder, number in copied.items():
-        yield f"  copies of {counted(number, 'file')} from {folder}"
-    for folder, number in linked.items():
-        yield f"  links to {counted(number, 'file')} in {folder}"
-    for place, source in tree.links.items():
-        if source.is_dir():
-            yield f"  {place.relative_to(tree.top)}, a link to {source}"
+    yield from (f"  {place.relative_to(tree.top)}" for place in rerun.texts)
+    folders: Counter[tuple[str, str, Path]] = Counter()
+    for place, leaf in tree.leaves.items():
+        if isinstance(leaf, Copy):
+            folders["copies of", "from", leaf.source.parent] += 1
+        elif isinstance(leaf, Link) and ORIGINALS not in str(place):
+            if leaf.source.is_dir() and tree.top in (place.parent, place.parent.parent):
+                yield f"  {place.relative_to(tree.top)}, a link to {leaf.source}"
+            else:
+                folders["links to", "in", leaf.source.parent] += 1
+    for (what, word, folder), number in folders.items():
+        yield f"  {what} {counted(number, 'file')} {word} {folder}"
+    yield "The run finds these at the recorded paths:"
+    for name, place in rerun.view.folders.items():
+        yield f"  {place} at {name}"
 
 
 def _start(rerun: Rerun) -> Iterator[str]:
-    yield f"It {'runs' if rerun.is_local else 'submits'} {rerun.start.name}:"
-    yield from (f"  | {line}" for line in rerun.text_of(rerun.start).rstrip("\n").split("\n"))
-    if rerun.job.model != "command":
+    texts = rerun.texts
+    for start in rerun.starts:
+        yield f"It {'runs' if rerun.is_local else 'submits'} {start.file.name}:"
+        yield from (f"  | {line}" for line in texts[start.file].rstrip("\n").split("\n"))
+    if rerun.record.model != "command":
         yield "Its scripts run as you, outside the container, and may source any file above."
 
 

@@ -1,15 +1,19 @@
 """Carry out a rerun that its user has agreed to."""
 
+import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from aircask import _process
 from aircask._errors import AircaskError, Check
 from aircask._image.reading import open_image
 from aircask._job.checks import check_job
+from aircask._job.confined import ask_where_it_runs
+from aircask._job.job import Job
 from aircask._job.reading import read_job
 from aircask._job.shape import filling_instance
 from aircask._job.submit import submit
@@ -17,7 +21,6 @@ from aircask._launch import signals
 from aircask._models import find_model
 from aircask._models._new_folder import refuse_used
 from aircask._record import DEFAULT_NAME
-from aircask._record.watch import plain
 from aircask._rerun.image import verify
 from aircask._rerun.plan import Rerun
 
@@ -26,12 +29,13 @@ MOST_NAMED = 5
 
 def write_directory(rerun: Rerun) -> None:
     """After a failure the directory is as it was."""
-    verify(open_image(rerun.job.image), rerun.record.image)
+    for start in rerun.starts:
+        verify(open_image(start.job.image), start.image)
     top = rerun.tree.top
     refuse_used(top)
     was_there = top.exists()
     try:
-        rerun.tree.write()
+        rerun.tree.write(rerun.record.source)
     except BaseException:
         for made in top.iterdir() if was_there else [top]:
             if made.is_dir() and not made.is_symlink():
@@ -54,15 +58,18 @@ def run_here(rerun: Rerun, keep_stdout_clean: bool) -> int:
             return process.wait()
 
 
-def verdict_of(rerun: Rerun, say: Callable[[str], None]) -> str | None:
+def verdict_of(rerun: Rerun, say: Callable[[str], None]) -> tuple[str, str] | None:
+    """The word, and the line that says what it covers."""
     from aircask._compare.files import Options
     from aircask._compare.runs import compare
+    from aircask._compare.text import summary
 
     try:
-        return compare(rerun.record.source, rerun.job.rundir / DEFAULT_NAME, Options(), say).verdict
+        comparison = compare(rerun.record.source, rerun.tree.top / DEFAULT_NAME, Options(), say)
     except AircaskError as error:
         say(f"the outputs were not compared: {error}")
         return None
+    return comparison.verdict, summary(comparison)
 
 
 def queue(rerun: Rerun) -> tuple[str | None, list[Check]]:
@@ -71,20 +78,28 @@ def queue(rerun: Rerun) -> tuple[str | None, list[Check]]:
     checks, image = check_job(job)
     if image is None or any(check.status == "fail" for check in checks):
         return None, checks
-    checks += _ways_out(rerun)
+    outputs = {Path(file.path).name for file in rerun.record.files.outputs}
+    checks += ask_where_it_runs(partial(_closed_outputs, outputs), job)
     if any(check.status == "fail" for check in checks):
         return None, checks
     return submit(job, image, rerun.start.stem)[0], checks
 
 
-def _ways_out(rerun: Rerun) -> Iterator[Check]:
-    """A script that makes its paths from variables, such as $HOME, has not moved with the rest."""
-    outputs = {Path(file.path).name for file in rerun.record.files.outputs}
-    needed = find_model(rerun.job.model).paths_to_bind(rerun.job)
-    outside = [path for path in needed if not plain(path).is_relative_to(rerun.tree.top)]
-    fix = "Correct the path in the new directory's script."
-    for path in sorted(outside, key=lambda path: path.name not in outputs)[:MOST_NAMED]:
-        if path.name in outputs or not path.exists():
-            yield Check("paths", "fail", f"the run would use {path}, outside its directory", fix)
-        else:
-            yield Check("paths", "warn", f"the run uses {path}, which was not verified there")
+def _closed_outputs(names: set[str], job: Job) -> list[Check]:
+    """A script that makes its paths from variables, such as $HOME, may give others here."""
+    needed = (path for path in find_model(job.model).paths_to_bind(job) if path.name in names)
+    closed = [p for p in needed if not os.access(next(filter(Path.exists, p.parents)), os.W_OK)]
+    fix = "Correct the script in the new directory, or rerun with --writable."
+    return [
+        Check("paths", "fail", f"the run would write {path}, outside its directory", fix)
+        for path in closed[:MOST_NAMED]
+    ]
+
+
+def unrecorded_results(rerun: Rerun) -> list[Path]:
+    """What it wrote outside the run directory, where the original's record did not look."""
+    listed = {Path(name) for f in rerun.record.files.outputs for name in (f.path, f.real or f.path)}
+    outside = rerun.view.hidden
+    places = sorted(outside.rglob("*")) if outside else []
+    made = (p for p in places if p not in rerun.tree.leaves and p.is_file())
+    return [place for place in made if rerun.view.inside(place) not in listed]

@@ -15,6 +15,7 @@ from aircask._models.cmaq.copies import write_copy
 from aircask._models.cmaq.course import (
     BY_HAND,
     changed_unseen,
+    own_ledger,
     plan_course,
     run_again,
     run_checksum,
@@ -43,7 +44,7 @@ class Expected:
 
 
 def prepare(run: Run) -> Segment | None:
-    job, script, ledger = run.job, script_of(run.job), Ledger.read(run.job)
+    job, script, ledger = run.job, script_of(run.job), own_ledger(run.job)
     folder, course = folder_of(job), plan_course(job, ledger)
     if course.is_done and not course.seen.doubt:
         return None
@@ -78,6 +79,7 @@ def prepare(run: Run) -> Segment | None:
         [*ledger.logs, str(log)] if finished.days else [str(log)],
         unchecked=ledger.unchecked,
         not_found=ledger.not_found if finished.days else [],
+        originals=ledger.originals,
         first_entry=len(entries),
         settings=settings,
     ).write(job)

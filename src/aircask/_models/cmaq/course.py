@@ -114,6 +114,7 @@ def plan_course(job: Job, ledger: Ledger) -> Course:
     """As far as reading shows. Where the job resumes, it has csh itself name the days."""
     text, notes = laid_out(job, read_script(script_of(job)))
     seen = forecast(job, text)
+    ledger.refuse_originals([*seen.days, *filter(None, [seen.first])])
     finished = finished_of(seen.days, ledger, job)
     remaining = seen.days[len(finished.days) :]
     if seen.doubt:
@@ -125,6 +126,17 @@ def plan_course(job: Job, ledger: Ledger) -> Course:
     if last and not is_done and (obstacle := obstacle_to_resuming(job)):
         raise cannot_resume(last.label, obstacle)
     return Course(text, seen, finished, remaining, is_done, notes)
+
+
+def own_ledger(job: Job) -> Ledger:
+    """A copied directory keeps only the days from which its own run goes on."""
+    ledger = Ledger.read(job)
+    if ledger.is_inherited:
+        course = plan_course(job, ledger)
+        if not (course.seen.doubt and ledger.last_intact and job.table(CmaqTable).resume):
+            ledger.entries = [entry for entry in course.finished.entries if not entry.adopted]
+        ledger.logs = ledger.logs if ledger.entries else []
+    return ledger
 
 
 def changed_unseen(job: Job, finished: Finished) -> str:

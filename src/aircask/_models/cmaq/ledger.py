@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -14,6 +16,7 @@ from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.evidence import flaw_of
 from aircask._models.cmaq.forecast import script_of
 from aircask._paths import write_atomically
+from aircask._view.view import translated
 
 FORMAT = 2
 
@@ -77,6 +80,9 @@ class Ledger:
     finished_script: str = ""  # a checksum of the script that last ran to its end
     unchecked: list[str] = field(default_factory=list)  # variables that are not the script's own
     not_found: list[str] = field(default_factory=list)  # commands that a verdict has named
+    # Of a copied run directory: the CGRID files that are the original's, and where that is.
+    originals: dict[str, str] = field(default_factory=dict)
+    is_inherited: bool = False  # the entries came with the copy, and no job here has used them
     # Of the present segment:
     first_entry: int = 0
     settings: str = ""
@@ -102,7 +108,9 @@ class Ledger:
             content = json.loads(path.read_bytes())
             if content.pop("format") > FORMAT:
                 raise InputError(f"{path} was written by a newer aircask", "Upgrade aircask.")
-            return cls(**content | {"entries": [Entry(**one) for one in content["entries"]]})
+            ledger = cls(**content | {"entries": [Entry(**one) for one in content["entries"]]})
+            ledger._follow_the_folder(job)
+            return ledger
         except (FileNotFoundError, NotADirectoryError):
             return cls()
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -110,6 +118,36 @@ class Ledger:
                 f"{path}, the list of finished days, is damaged",
                 "Remove it, and name the last finished day as adopt under [cmaq].",
             ) from None
+
+    def _follow_the_folder(self, job: Job) -> None:
+        """After `mv` or `cp -a`, its paths are still those of the folder that it was written in."""
+        here = job.rundir
+        then = Path(self.logs[-1]).parent if self.logs else here
+        if then.resolve() == here.resolve():
+            return
+
+        def moved(file: str) -> str:
+            return str(translated(Path(file), {then: here, then.resolve(): here}) or file)
+
+        if (then / _path(job).relative_to(here)).exists():
+            restarts = (entry.restart for entry in self.entries if entry.restart)
+            self.originals |= dict.fromkeys(map(os.path.realpath, restarts), str(then))
+            self.is_inherited = True
+        self.logs = list(map(moved, self.logs))
+        for entry in self.entries:
+            entry.restart = entry.restart and moved(entry.restart)
+            for files in (entry.configuration, entry.inputs, entry.outputs):
+                files[:] = map(moved, files)
+
+    def refuse_originals(self, days: Iterable[Day]) -> None:
+        """Such a day would pass for finished, or have the original's files set aside."""
+        for day in days if self.originals else ():
+            if folder := self.originals.get(os.path.realpath(day.file("S_CGRID") or "")):
+                raise InputError(
+                    f"this is a copy of {folder}, and its script still writes that run's "
+                    f"{day.file('S_CGRID')}",
+                    "Give the copy its own OUTDIR or CMAQ_HOME, or go on in the original.",
+                )
 
     def write(self, job: Job) -> None:
         _path(job).parent.mkdir(parents=True, exist_ok=True)

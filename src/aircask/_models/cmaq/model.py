@@ -1,9 +1,11 @@
 """CMAQ behind the models' interface."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from aircask._errors import AircaskError, Check
 from aircask._image.reading import Image
@@ -11,10 +13,9 @@ from aircask._inputs.needs import Needs
 from aircask._job.job import Job
 from aircask._job.run import Run
 from aircask._models.cmaq import attempt, checks, course, data
-from aircask._models.cmaq.csh.syntax import read_script
+from aircask._models.cmaq.csh.syntax import read_script, with_value
 from aircask._models.cmaq.forecast import forecast, script_of
 from aircask._models.cmaq.launch_checks import refuse_other_ranks
-from aircask._models.cmaq.ledger import Ledger
 from aircask._models.cmaq.table import CmaqTable
 from aircask._models.interface import Ending, Model, RunFiles, Segment, Verdict
 
@@ -45,16 +46,24 @@ class Cmaq(Model):
         return data.needs_of(job)
 
     def progress(self, job: Job) -> str | None:
-        completed = Ledger.read(job).completed
+        completed = course.own_ledger(job).completed
         return f"{completed[-1].label} (number {len(completed)})" if completed else None
 
     def simulated_days(self, job: Job) -> float | None:
-        return sum(entry.days for entry in Ledger.read(job).entries)
+        return sum(entry.days for entry in course.own_ledger(job).entries)
 
     def can_resume(self, job: Job) -> bool:
         with suppress(AircaskError, OSError):
             return job.table(CmaqTable).resume and not course.obstacle_to_resuming(job)
         return False
+
+    def ending_at(
+        self, progress: str, keys: dict[str, Any], script: str
+    ) -> tuple[dict[str, Any], str] | None:
+        if not re.fullmatch(r"\d{4}-\d\d-\d\d", day := progress.partition(" (")[0]):
+            return None
+        script, changes = with_value(script, "END_DATE", day)
+        return (keys, script) if changes else None
 
     def prepare_segment(self, run: Run) -> Segment | None:
         return attempt.prepare(run)
@@ -66,7 +75,7 @@ class Cmaq(Model):
         return attempt.first_error(run, segment)
 
     def files(self, job: Job) -> RunFiles:
-        script, ledger = script_of(job), Ledger.read(job)
+        script, ledger = script_of(job), course.own_ledger(job)
         sourced = forecast(job, read_script(script), most_days=1).sourced
         own = [str(script), *(file for file in sourced if not file.startswith(("/etc/", "/usr/")))]
         outputs = {file: None for entry in ledger.completed for file in entry.outputs}

@@ -95,6 +95,7 @@ def _run_day(run: Run, day: Day) -> int:
         raise AircaskError(f"{day.label} is not started, because a launch before it failed")
     if failure := progress.failed_tool(folder_of(job)):
         raise AircaskError(f"{day.label} is not started, because {failure}")
+    ledger.refuse_originals([day])
     progress.note(folder_of(job), progress.LAUNCH)
 
     def note(*notes: str) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from aircask._errors import Check, InputError
 from aircask._image.reading import Image
@@ -72,6 +73,13 @@ class Gchp(Model):
 
     def seconds_to_checkpoint(self, job: Job) -> float | None:
         return pace.seconds_to_checkpoint(job)
+
+    def ending_at(
+        self, progress: str, keys: dict[str, Any], script: str
+    ) -> tuple[dict[str, Any], str] | None:
+        table = keys.get(self.table_name, {})
+        is_table = isinstance(table, dict)
+        return (keys | {self.table_name: table | {"end": progress}}, script) if is_table else None
 
     def prepare_segment(self, run: Run) -> Segment | None:
         return attempt.prepare(run)

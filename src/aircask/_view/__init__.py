@@ -1,0 +1,1 @@
+"""What a rerun sees: its own folders at the recorded paths, and all else read-only."""
