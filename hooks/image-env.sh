@@ -4,29 +4,32 @@
 #     srun --mpi=pmix apptainer exec IMAGE PROGRAM
 #
 # Apptainer and SingularityCE source this at every start, in a shell interpreter of their own.
-# It runs no program. The deciding is done in a subshell, so that nothing in there can stop the
-# command; the subshell prints one NAME=value on each line. docs/fabrics.md has the rules.
+# The deciding is done in a subshell, so that nothing in there can stop the command. It prints
+# NAME=value to set a variable, and NAME to remove one. docs/fabrics.md has the rules.
+#
+# In that interpreter a bare `return` gives 0, and `continue` must end a loop's own statement.
 
 _aircask_settings=$(
     hooks=${_aircask_hooks:-/opt/aircask/hooks}
     root=${_aircask_root:-}
-    # shellcheck source=hooks/image-env/inherited.sh
-    . "$hooks/image-env/inherited.sh"
-    # aircask's own launcher has planned all of this already.
-    if ! inherited AIRCASK_RANKS; then
-        # shellcheck source=hooks/image-env/descriptions.sh
-        . "$hooks/image-env/descriptions.sh"
-        # shellcheck source=hooks/image-env/adapters.sh
-        . "$hooks/image-env/adapters.sh"
-        # shellcheck source=hooks/image-env/settings.sh
-        . "$hooks/image-env/settings.sh"
-        print_settings "${1:-}"
-    fi
+    # shellcheck source=hooks/inherited.sh
+    . "$hooks/inherited.sh"
+    inherited AIRCASK_RANKS && exit 0 # aircask's own launcher has planned all of this already
+    # shellcheck source=hooks/image-env/adapters.sh
+    . "$hooks/image-env/adapters.sh"
+    # shellcheck source=hooks/image-env/fabric.sh
+    . "$hooks/image-env/fabric.sh"
+    mend_inherited "${1:-}"
+    set_up_mpi "${1:-}"
 ) || :
 
 while IFS= read -r _aircask_setting; do
     case $_aircask_setting in
-    [A-Za-z_]*=*) export "${_aircask_setting?}" ;;
+    *=*) export "${_aircask_setting?}" ;;
+    ?*) # Apptainer would bring back one that is unset, and removes one that is empty.
+        export "$_aircask_setting="
+        [ -n "${__exported_env__:-}" ] || unset "$_aircask_setting"
+        ;;
     esac
 done <<END
 $_aircask_settings

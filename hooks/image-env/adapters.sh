@@ -1,140 +1,72 @@
-# shellcheck shell=sh disable=SC2034,SC2154 # the parts of image-env.sh share their variables
-# Looks in sysfs for the adapters of the fabric that was read last.
+# shellcheck shell=sh disable=SC2154 # the parts of image-env.sh share their variables
+# Looks in sysfs for the adapters of the fabric that was loaded last.
 
-# Leaves the first line of a file in $line; empty if there is none.
 first_line() {
     line=
-    if [ -r "$1" ]; then
-        read -r line 2>/dev/null <"$1" || :
-    fi
+    [ ! -r "$1" ] || read -r line 2>/dev/null <"$1" || :
+    printf '%s\n' "${line#0x}"
 }
 
-# matches TEXT PATTERNS: whether any of the shell patterns, given with spaces between, fits.
-matches() {
-    patterns="$2 "
-    while [ -n "$patterns" ]; do
-        pattern=${patterns%% *} patterns=${patterns#* }
-        # shellcheck disable=SC2254
-        case $1 in $pattern) [ -z "$pattern" ] || return 0 ;; esac
-    done
-    return 1
+pci_id() {
+    [ ! -e "$1/vendor" ] || echo "$(first_line "$1/vendor"):$(first_line "$1/device")"
 }
 
-read_pci_id() {
-    first_line "$1/vendor"
-    pci_id=${line#0x}
-    first_line "$1/device"
-    pci_id=${pci_id:+$pci_id:${line#0x}}
-}
-
-read_driver() {
-    driver=
-    first_line "$1/node_desc"
-    if [ "$line" = rxe ]; then
-        driver=rxe
-    elif [ -r "$1/device/uevent" ]; then
-        while read -r line; do
-            case $line in DRIVER=*) driver=${line#*=} ;; esac
-        done <"$1/device/uevent"
-    fi
-}
-
-read_device_node() {
-    device_node=/dev/$1
-    if [ "$device_class" = infiniband ]; then
-        device_node='/dev/infiniband/uverbs*'
-        for entry in "$root"/sys/class/infiniband_verbs/*; do
-            first_line "$entry/ibdev"
-            [ "$line" != "$1" ] || device_node=/dev/infiniband/${entry##*/}
-        done
-    fi
-}
-
-# Leaves in $fault why the adapters that are present do not work, and in $devices those that do.
-# False if none is present.
+# Leaves in $devices the ports that work, and in $fault why another does not. False without any.
 find_adapters() {
-    fault='' devices='' found_drivers=' '
+    fault='' devices='' drivers=''
     for adapter in "$root/sys/class/$device_class"/*; do
-        [ -d "$adapter" ] || continue
-        read_driver "$adapter"
-        read_pci_id "$adapter/device"
-        if matches "$driver" "${drivers:-*}" && ! matches "$driver" "$not_drivers" &&
-            matches "$pci_id" "${pci_ids:-*}"; then
-            examine_ports "$adapter"
-        fi
+        name=${adapter##*/} driver=$(first_line "$adapter/device/uevent")
+        driver=${driver#DRIVER=}
+        [ "$(first_line "$adapter/node_desc")" != rxe ] || driver=rxe
+        { [ -d "$adapter" ] && is_driver "$driver" && is_card "$(pci_id "$adapter/device")"; } || continue
+        for port in "$adapter"/ports/*; do
+            [ -z "$link_layer" ] || [ "$(first_line "$port/link_layer")" = "$link_layer" ] || continue
+            if [ -d "$port" ]; then
+                state=$(first_line "$port/state")
+            elif grep -qsx down "$adapter"/device/net/*/operstate; then
+                port=1 state=DOWN
+            else
+                port=1 state=ACTIVE
+            fi
+            examine_port "${port##*/}" "${state##* }"
+        done
     done
     [ -n "$devices$fault" ] || find_card_without_driver
 }
 
-examine_ports() {
-    if [ ! -d "$1/ports" ]; then
-        state=ACTIVE
-        for interface in "$1"/device/net/*; do
-            first_line "$interface/operstate"
-            [ "$line" != down ] || state=DOWN
-        done
-        [ -n "$link_layer" ] || examine_port "${1##*/}" 1 "$state"
-    fi
-    for port in "$1"/ports/*; do
-        first_line "$port/link_layer"
-        if [ -d "$port" ] && [ "$line" = "${link_layer:-$line}" ]; then
-            first_line "$port/state"
-            examine_port "${1##*/}" "${port##*/}" "${line##* }"
-        fi
-    done
-}
-
-# examine_port ADAPTER PORT STATE
+# examine_port NUMBER STATE
 examine_port() {
-    if [ "$3" != ACTIVE ]; then
-        fault=${fault:-port $2 of $1 is $3}
-        return 0
+    [ "$2" = ACTIVE ] || { fault=${fault:-port $1 of $name is $2} && return 0; }
+    node=$name
+    if [ "$device_class" = infiniband ]; then
+        node=$(grep -Flsx "$name" "$root"/sys/class/infiniband_verbs/*/ibdev) || node='uverbs*/'
+        node=${node%/*}
+        node=infiniband/${node##*/}
     fi
-    read_device_node "$1"
-    for node in "$device_node" $device_nodes; do
-        if [ ! -r "$root$node" ] || [ ! -w "$root$node" ]; then
-            fault="$1 needs $node, which is missing or closed to you"
-            return 0
-        fi
-    done
-    word=$device_value
-    case $word in *'{device}'*) word=${word%%\{device\}*}$1${word#*\{device\}} ;; esac
-    case $word in *'{port}'*) word=${word%%\{port\}*}$2${word#*\{port\}} ;; esac
-    devices=$devices${devices:+,}$word found_drivers="$found_drivers$driver "
+    opens "/dev/$node" && other_nodes_open || return 0
+    devices=$devices${devices:+,}$(device_value "$name" "$1") drivers="$drivers $driver"
 }
 
-# A node has hundreds of PCI devices from a few vendors, so they are sorted by vendor, once.
-# Leaves names such as 0x15b3 in $vendors, and their devices in variables such as $cards_0x15b3.
-list_cards() {
-    [ -z "${vendors:-}" ] || return 0
-    vendors=' '
-    for card in "$root"/sys/bus/pci/devices/*; do
-        first_line "$card/vendor"
-        eval "cards=\${cards_$line:-}; cards_$line=\$cards\$card\$newline"
-        [ -n "$cards" ] || vendors="$vendors$line "
-    done
+opens() {
+    [ -r "$root$1" ] && [ -w "$root$1" ] && return 0
+    fault="$name needs $1, which is missing or closed to you"
+    false
 }
 
 find_card_without_driver() {
-    [ -n "$pci_ids" ] || return 1
-    list_cards
     for vendor in $vendors; do
-        case $pci_ids in *"${vendor#0x}:"*) ;; *) continue ;; esac
-        eval "cards=\$cards_$vendor"
         while IFS= read -r card; do
-            read_pci_id "$card"
-            if matches "$pci_id" "$pci_ids" && [ ! -d "$card/$device_class" ]; then
-                first_line "$card/class"
-                case $link_layer:$line in
-                :* | InfiniBand:0x0207* | InfiniBand:0x0c06*)
-                    fault="the card ${card##*/} ($pci_id) has no entry in /sys/class/$device_class"
+            card=${card%/vendor}
+            case $link_layer:$(first_line "$card/class") in
+            :?* | InfiniBand:0207* | InfiniBand:0c06*)
+                [ ! -d "$card/$device_class" ] && is_card "$(pci_id "$card")" &&
+                    fault="the card ${card##*/} ($(pci_id "$card")) has no entry in /sys/class/$device_class" &&
                     return 0
-                    ;;
-                esac
-            fi
+                ;;
+            esac
         done <<END
-$cards
+$(grep -lsx "0x$vendor" "$root"/sys/bus/pci/devices/*/vendor)
 END
     done
-    return 1
+    false
 }

@@ -16,6 +16,7 @@ from aircask._errors import AircaskError
 from aircask._image.apptainer import locate_apptainer
 from aircask._image.reading import open_image
 from aircask._paths import shipped
+from tests.unit.networks import built_hooks
 
 MACHINE = os.uname().machine
 LIB = f"usr/lib/{MACHINE}-linux-gnu"
@@ -55,7 +56,7 @@ def unpacked(image, tmp_path_factory):
     script = """cd / && cp -dR .singularity.d bin etc lib* opt sbin usr /mnt
         mkdir -p /mnt/dev /mnt/proc /mnt/sys /mnt/tmp /mnt/var/tmp"""
     run(locate_apptainer(), "exec", "--userns", "-B", f"{root}:/mnt", image, "sh", "-ec", script)
-    shutil.copytree(shipped("hooks"), root / "opt/aircask/hooks", dirs_exist_ok=True)
+    built_hooks(root / "opt/aircask/hooks")
     return root
 
 

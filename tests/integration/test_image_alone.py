@@ -9,7 +9,7 @@ import pytest
 
 from aircask._image.apptainer import locate_apptainer
 from aircask._paths import shipped
-from tests.unit.networks import KINDS, Node
+from tests.unit.networks import KINDS, Node, built_hooks
 
 HOOKS = "/opt/aircask/hooks"
 # A fabric as a site would add one. It stands in for EFA: like efa, and unlike tcp;ofi_rxm, this
@@ -20,9 +20,9 @@ LIKE_INFINIBAND = {'"infiniband"': '"net"', '"^tcp"': '"^ib"', "priority = 70": 
 
 
 @pytest.fixture(scope="module")
-def srun(lab, image):
+def srun(lab, image, tmp_path_factory):
     # The hooks of this checkout, in case the image was built earlier.
-    hooks = f"--bind={lab.share(shipped('hooks'))}:{HOOKS}"
+    hooks = f"--bind={lab.share(built_hooks(tmp_path_factory.mktemp('hooks')))}:{HOOKS}"
     start = ["apptainer", "--quiet", "exec", hooks, lab.share(image)]
 
     def run(options, *command, **variables):
@@ -44,7 +44,7 @@ def test_two_nodes_with_a_hosts_mpi_module_loaded(srun):
     inherited = {"PMIX_MCA_psec": "munge", "OPAL_PREFIX": "/opt/hpcx/ompi"}
     hosts, fabrics, done = probe(srun, "-N2 -n4", **inherited)
     assert (hosts, fabrics) == (["node1", "node2"], {("ob1", None)})
-    assert done.stderr.count("PMIX_MCA_psec=munge is replaced by native") == 2
+    assert done.stderr.count("PMIX_MCA_psec=munge is removed") == 2
 
 
 def test_through_libfabric_with_the_users_own_setting(srun):
@@ -70,9 +70,10 @@ def test_the_fast_fabrics_settings_on_stand_ins(lab, srun, original, changes, va
     for old, new in changes.items():
         text = text.replace(old, new)
     folder = lab.home / ".config/aircask/fabrics"
-    folder.mkdir(parents=True, exist_ok=True)
+    lab.run(["mkdir", "-p", folder], check=True)
     (folder / "stand-in.toml").write_text(text)
     try:
+        lab.run(["aircask", "compile-fabrics"], check=True)
         assert probe(srun, "-N2 -n4", AIRCASK_FABRIC="stand-in", **variables)[1] == {in_use}
     finally:
         (folder / "stand-in.toml").unlink()
@@ -102,12 +103,12 @@ def test_apptainers_interpreter_decides_as_sh_does(image, tmp_path):
     script = tmp_path / "each-kind.sh"
     script.write_text(f"""
         for _aircask_root in {tmp_path}/nodes/*; do (
-            . "${{_aircask_hooks:={shipped("hooks")}}}/image-env.sh" 2>&1
+            . "${{_aircask_hooks:={built_hooks(tmp_path / "hooks")}}}/image-env.sh" 2>&1
             echo "${{_aircask_root##*/}} $OMPI_MCA_pml $OMPI_MCA_btl $FI_PROVIDER" \\
                 "$FI_EFA_IFACE $UCX_NET_DEVICES $FI_VERBS_DEVICE_NAME $FI_UNIVERSE_SIZE"
         ) done""")
     job = {"PATH": os.environ["PATH"], "PMIX_RANK": "0", "AIRCASK_CONFIG": str(tmp_path)}
-    binds = f"{script}:/.singularity.d/env/91-each-kind.sh,{tmp_path},{shipped('hooks')}"
+    binds = f"{script}:/.singularity.d/env/91-each-kind.sh,{tmp_path}"
     in_sh, in_apptainer = (
         subprocess.run(command, env=job, capture_output=True, text=True, check=True)
         for command in (

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,8 +11,10 @@ from unittest import mock
 import pytest
 
 from aircask._fabrics import FabricRequest, load_fabrics
+from aircask._fabrics.compiled import compile_fabrics
 from aircask._facts import network
 from aircask._image.manifest import Library, Manifest
+from aircask._paths import shipped
 from aircask._plan.fabric import plan_fabric
 
 MACHINE = os.uname().machine
@@ -251,6 +254,13 @@ KINDS = {
     ),
     "slingshot-down": (lambda n: n.slingshot(state="down"), "slingshot", "cxi0 is DOWN"),
 }
+
+
+def built_hooks(folder):
+    """This checkout's hooks, as a build puts them into an image."""
+    shutil.copytree(shipped("hooks"), folder, dirs_exist_ok=True)
+    compile_fabrics(folder / "fabrics")
+    return folder
 
 
 def with_cray_libfabric(node):

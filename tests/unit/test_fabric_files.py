@@ -1,20 +1,26 @@
 """Description files, as Python and as the image's hook read them."""
 
-import shutil
+import os
+import re
 import subprocess
 from contextlib import suppress
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from aircask._cli import main
 from aircask._errors import InputError
 from aircask._fabrics import load_fabrics
+from aircask._fabrics.compiled import compile_fabrics
 from aircask._paths import shipped
 from aircask._plan.fabric import rank_network
+from aircask._toml import toml_text
 from tests.unit.networks import (  # noqa: F401
     KINDS,
     Node,
+    built_hooks,
     plan,
     site,
     two_nodes,
@@ -43,16 +49,22 @@ FI_PROVIDER = 'a "b" $(c) # d'
 """
 
 
-def hook(node, site, environ, command="program", shell="sh"):
-    """What the hook changes, and what it says. With no PATH it could not run any program."""
-    script = '_aircask_hooks=$HOOKS _aircask_root=$ROOT; . "$HOOKS/image-env.sh"; exec "$ENV0" -0'
-    fixed = {"HOOKS": str(shipped("hooks")), "ROOT": str(node.root), "ENV0": shutil.which("env")}
-    environ = environ | fixed | {"PATH": "/nowhere", "AIRCASK_CONFIG": str(site.parent)}
-    argv = [shutil.which(shell), "-euc", script, "sh", command]
-    done = subprocess.run(argv, env=environ, capture_output=True, text=True, check=True)
-    after = dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry)
-    changed = {name: value for name, value in after.items() if environ.get(name) != value}
-    return {k: v for k, v in changed.items() if k not in ("PWD", "SHLVL", "_")}, done.stderr
+def hook(node, site, environ, command="program", shell="sh", compiles=True):
+    """What the hook changes, and what it says."""
+    hooks = site.parent / "hooks"
+    if not hooks.exists():
+        built_hooks(hooks)
+    if compiles:
+        compile_fabrics(site)
+    script = '_aircask_hooks=$HOOKS _aircask_root=$ROOT; . "$HOOKS/image-env.sh"; exec env -0'
+    environ = environ | {"HOOKS": str(hooks), "ROOT": str(node.root), "PATH": os.defpath}
+    environ |= {"AIRCASK_CONFIG": str(site.parent)}
+    argv = [shell, "-euc", script, "sh", command]
+    done = subprocess.run(argv, env=environ, capture_output=True, check=True)
+    after = dict(entry.split("=", 1) for entry in done.stdout.decode().split("\0") if entry)
+    names = {*environ, *after} - {"PWD", "SHLVL", "_"}
+    changed = {name: after.get(name) for name in names if environ.get(name) != after.get(name)}
+    return changed, done.stderr.decode()
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
@@ -138,15 +150,27 @@ def test_the_hook_keeps_ucx_within_a_user_namespace(tmp_path, site, mapping, apa
     assert changed["UCX_NET_DEVICES"] == "a:1,b:1"
 
 
-@pytest.mark.parametrize(
-    ("offered", "inherited", "final"),
-    [("munge,native", "", "native"), ("munge", "", None), ("munge,native", "munge", "native")],
-)
-def test_the_hook_reconciles_pmix_security(tmp_path, site, offered, inherited, final):
-    environ = {"PMIX_SECURITY_MODE": offered, "PMIX_MCA_psec": inherited}
-    changed, said = hook(Node(tmp_path), site, JOB | environ)
+@pytest.mark.parametrize(("offered", "final"), [("munge,native", "native"), ("munge", None)])
+def test_the_hook_takes_the_security_that_needs_no_munge(tmp_path, site, offered, final):
+    changed, _ = hook(Node(tmp_path), site, JOB | {"PMIX_SECURITY_MODE": offered})
     assert changed.get("PMIX_MCA_psec") == final
-    assert ("replaced by native" in said) == bool(inherited)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "stays"),
+    [
+        ("FI_EFA_MTU_SIZE", "8928", False),
+        ("FI_EFA_USE_DEVICE_RDMA", "1", False),
+        ("FI_EFA_USE_DEVICE_RDMA", "no", True),
+        ("FI_EFA_USE_DEVICE_RDMA", "not", False),
+    ],
+)
+def test_the_hook_removes_what_the_planner_does_for_a_fabric(tmp_path, site, name, value, stays):
+    nodes = two_nodes(tmp_path, Node.efa)
+    changed, said = hook(nodes["node1"], site, JOB | {name: value})
+    planned = values(plan(nodes, environ={name: value}).settings)
+    assert changed.get(name, value) == planned[name] == (value if stays else None)
+    assert (f"inherited {name}={value} is removed" in said) != stays
 
 
 @pytest.mark.parametrize(
@@ -156,6 +180,7 @@ def test_the_hook_reconciles_pmix_security(tmp_path, site, offered, inherited, f
         ("/fsx/run/gchp", "", "^han"),
         ("gchp", "^hcoll", "^hcoll,han"),
         ("gchp", "^han,ucc", None),
+        ("gchp", "^ucc,han", None),
         ("gchp", "han,tuned,libnbc,basic,self", None),
     ],
 )
@@ -178,8 +203,11 @@ def test_the_hook_keeps_tcp_off_container_bridges(tmp_path, site):
         OMNI_PATH.replace("\n", "\r\n"),
         OMNI_PATH.rstrip(),
         "\ufeff" + OMNI_PATH.partition("\n")[2].replace(" = ", "\t=\t"),
+        OMNI_PATH.replace("FI_PROVIDER", '"FI_PROVIDER"').replace("drivers", "'drivers'"),
+        OMNI_PATH.partition("[env]")[0]
+        + '''env = {OMPI_MCA_pml = "\\u0063m", FI_PROVIDER = """\na "b" $(c) # d"""}''',
     ],
-    ids=["plain", "crlf", "no-last-newline", "bom-and-tabs"],
+    ids=["plain", "crlf", "no-last-newline", "bom-and-tabs", "quoted-keys", "inline-table"],
 )
 def test_a_new_fabric_is_one_file(tmp_path, site, saved):
     def equip(node):
@@ -201,11 +229,42 @@ def test_a_site_replaces_a_shipped_file(tmp_path, site):
     assert hook(nodes["node1"], site, JOB)[0]["OMPI_MCA_pml"] == "ob1"
 
 
-def test_the_hook_does_not_pass_over_a_file_that_it_cannot_read(tmp_path, site):
-    (site / "efa.toml").write_text(MINIMAL.replace("format = 1", "format = 2"))
-    changed, said = hook(Node(tmp_path).efa(), site, JOB)
-    assert changed["OMPI_MCA_pml"].startswith("aircask:no-readable-description")
-    assert "'efa'" in said
+def test_a_sites_file_stops_mpi_until_it_is_compiled_and_again_after_an_edit(tmp_path, site):
+    node = Node(tmp_path).efa()
+    for pml in ("ucx", "ob1"):
+        text = f'priority = 99\ndevice_class = "infiniband"\n{MINIMAL.replace("cm", pml)}'
+        (site / "mine.toml").write_text(text)
+        changed, said = hook(node, site, JOB, compiles=False)
+        assert changed["OMPI_MCA_pml"] == "aircask:run-aircask-compile-fabrics"
+        assert f"{site}/mine.toml is new or has changed" in said
+        assert hook(node, site, {}, compiles=False)[0]["OMPI_MCA_btl"] == "self,vader"  # one node
+        done = CliRunner().invoke(main, ["compile-fabrics"])
+        assert (done.exit_code, done.stdout) == (0, f"{site}/mine.compiled.sh\n")
+        assert hook(node, site, JOB, compiles=False)[0]["OMPI_MCA_pml"] == pml
+
+
+TEXT = st.lists(
+    st.sampled_from([*"a'\"\\$`(){}[]*?!|&;<>#~= \u00e9\u2028", "$(touch ran)", "esac"]), min_size=1
+).map("".join)
+
+
+@settings(max_examples=15, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(text=TEXT)
+def test_a_files_values_stay_text_in_the_shell(tmp_path, site, monkeypatch, text):
+    monkeypatch.chdir(tmp_path)
+    node = Node(tmp_path / "node")
+    if not (node.root / "dev").exists():
+        node.efa("e0")
+    keys = {"format": 1, "priority": 99, "device_class": "infiniband", "provider": text}
+    keys |= {"drivers": [text, "e[a-g]?"], "not_drivers": [f"x{text}"], "unset": ["GONE"]}
+    keys |= {"device_variable": "DEVICE", "device_value": text + "{device}" + text}
+    keys |= {"env": {"OMPI_MCA_pml": "cm", "SET": text}, "keep": {"GONE": re.escape(text) + "x"}}
+    keys |= {"driver_env": {"efa": {"BY_DRIVER": text}, text: {"NEVER": text}}}
+    (site / "mine.toml").write_text(toml_text(keys))
+    changed, _ = hook(node, site, JOB | {"GONE": text})
+    wanted = {"SET": text, "BY_DRIVER": text, "DEVICE": f"{text}e0{text}", "GONE": None}
+    assert changed == wanted | {"OMPI_MCA_pml": "cm", "PMIX_MCA_gds": "hash"}
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
@@ -238,16 +297,6 @@ def test_a_bad_file_is_named_with_its_fault(site, text, message):
     assert "mine.toml" in error.value.message
 
 
-def test_the_hook_refuses_a_file_that_has_lost_its_choice_of_pml(tmp_path, site):
-    text = (shipped("hooks") / "fabrics/efa.toml").read_text()
-    (site / "efa.toml").write_text(text.replace('env.OMPI_MCA_pml = "^ucx"', ""))
-    node = Node(tmp_path / "node")
-    node.efa()
-    settings, said = hook(node, site, JOB)
-    assert settings["OMPI_MCA_pml"] == "aircask:no-readable-description-of-the-fabric"
-    assert "cannot read a description of the fabric 'efa'" in said
-
-
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_no_edit_of_a_file_gives_a_traceback_or_stops_a_command(tmp_path, site, data):
@@ -262,4 +311,5 @@ def test_no_edit_of_a_file_gives_a_traceback_or_stops_a_command(tmp_path, site, 
         node.efa()
     with suppress(InputError):
         assert node.read().adapters[0].driver == "efa"
-    assert "OMPI_MCA_pml" in hook(node, site, JOB)[0]
+        compile_fabrics(site)
+    assert "OMPI_MCA_pml" in hook(node, site, JOB, compiles=False)[0]

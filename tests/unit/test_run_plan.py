@@ -261,23 +261,6 @@ def test_replies_survive_being_merged_line_by_line(messages, random):
     assert dict(received) == dict(enumerate(messages))
 
 
-@pytest.mark.parametrize(
-    ("inherited", "final"),
-    [
-        (None, "^han"),
-        ("", "^han"),
-        ("^hcoll", "^hcoll,han"),
-        ("^han,ucc", "^han,ucc"),
-        ("hcoll,han,tuned,basic", "^han"),
-        ("han,tuned,libnbc,basic,self", "han,tuned,libnbc,basic,self"),
-    ],
-)
-def test_gchp_runs_without_han_unless_the_user_names_it(inherited, final):
-    environ = {} if inherited is None else {"OMPI_MCA_coll": inherited}
-    planned = plan(environ=environ)
-    assert (environ | {s.name: s.value for s in planned.settings})["OMPI_MCA_coll"] == final
-
-
 def test_unpinned_ranks_may_each_use_every_cpu_and_do_not_yield():
     planned = plan(ranks=48, threads=2, unpinned=True)
     places = [rank.place for each in planned.nodes for rank in each.ranks]

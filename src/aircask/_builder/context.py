@@ -8,6 +8,7 @@ from pathlib import Path
 
 from aircask._builder.model import ModelChoice
 from aircask._builder.request import Request
+from aircask._fabrics.compiled import compile_fabrics
 from aircask._paths import cache_dir, shipped
 
 LITTER = shutil.ignore_patterns("__pycache__", ".git", ".keep", ".spack-env", "*.o", "*.mod")
@@ -78,6 +79,7 @@ def lay_out(
     containers = shipped("containers")
     copy_folder(containers, context / "containers")
     copy_folder(shipped("hooks"), context / "hooks")
+    compile_fabrics(context / "hooks/fabrics")
     shutil.copyfile(containers / "Containerfile", context / "Containerfile")
     if request.efa_installer:
         _lay_out_efa(containers, context / "efa")

@@ -13,6 +13,12 @@ from aircask._toml import read_toml
 
 FORMAT = 1
 ETHERNET_CLASS = "net"
+# Open MPI ends without a word when it has both lists, under any of their names.
+PROVIDER_LISTS = tuple(
+    f"OMPI_MCA_{owner}_ofi_provider_{kind}"
+    for owner in ("opal_common", "mtl", "btl")
+    for kind in ("include", "exclude")
+)
 _PLUGIN_VARIABLES = {"libfabric.so.1": "FI_PROVIDER_PATH", "libucp.so.0": "UCX_MODULE_DIR"}
 
 
@@ -72,12 +78,16 @@ def by_priority(fabrics: Iterable[Fabric]) -> list[Fabric]:
     return sorted(wanted, key=lambda fabric: (-fabric.priority, fabric.name))
 
 
+def fabric_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*.toml"))
+
+
 def load_fabrics() -> dict[str, Fabric]:
     """The shipped fabrics, with those that a site or user has added or replaced."""
     paths = {
         path.stem: path
         for folder in (shipped("hooks") / "fabrics", *reversed(site_dirs("fabrics")))
-        for path in folder.glob("[!.]*.toml")
+        for path in fabric_files(folder)
     }
     fabrics = {name: read_fabric(paths[name]) for name in sorted(paths)}
     for name, fabric in fabrics.items():

@@ -21,7 +21,7 @@ from aircask._job.stage import stage_of
 from aircask._models import find_model
 from aircask._models.interface import Ending, Segment, Verdict
 from aircask._paths import write_atomically
-from aircask._plan.collectives import COMPONENTS
+from aircask._plan.run import COMPONENTS
 from aircask._record import DEFAULT_NAME, variables
 from aircask._record.credentials import Censor
 from aircask._record.reader import read_record

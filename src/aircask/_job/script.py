@@ -1,9 +1,12 @@
 """A job as a batch script, and what the script says once somebody may have edited it."""
 
 import json
+import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -18,8 +21,9 @@ from aircask._paths import shipped
 
 # The ranks' alone. On the host they would change what the host's programs load.
 ONLY_IN_CONTAINER = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH")
-# The job must find the image and the templates that were checked, even under --export=NONE.
-OWN_VARIABLES = ("AIRCASK_CACHE", "AIRCASK_CONFIG")
+# The job must find the programs, image and templates that were checked, even under --export=NONE.
+OWN_VARIABLES = ("AIRCASK_APPTAINER", "AIRCASK_CACHE", "AIRCASK_CONFIG")
+OWN_PROGRAMS = ("srun", "apptainer", "singularity")
 LOOKS_LIKE_CODE = re.compile(r"[$`\\~\u2018\u2019]|^(do|done|then|fi|esac)$")
 
 Options = dict[str, str | bool]
@@ -32,8 +36,8 @@ def write_script(job: Job, aircask: Sequence[str], environ: Mapping[str, str]) -
         entering = entering_line(view.top, "bash", *[f"--stage={job.rerun}"] * bool(job.rerun))
         job = as_seen_inside(job, view)
     arguments = _arguments(job)
-    own = {name: environ[name] for name in OWN_VARIABLES if environ.get(name)}
-    texts = [*aircask, str(job.rundir), *arguments, *job.command, *(job.env | own).values()]
+    own = own_exports(environ)
+    texts = [*aircask, str(job.rundir), *arguments, *job.command, *job.env.values(), *own]
     command = [shlex.join([*aircask, "execute"]), *map(_quoted_option, arguments)]
     command.append('--batch-script="$0"')
     if job.command:
@@ -48,13 +52,22 @@ def write_script(job: Job, aircask: Sequence[str], environ: Mapping[str, str]) -
         literal_text=any(map(LOOKS_LIKE_CODE.search, texts)),
         directives=directives,
         entering=entering,
-        own_exports=[export_line(*variable) for variable in own.items()],
+        own_exports=own,
         rundir=shlex.quote(str(job.rundir)),
         setup=list(job.setup),
         exports=[export_line(*variable) for variable in job.env.items()],
         command=command,
     )
     return script
+
+
+def own_exports(environ: Mapping[str, str]) -> list[str]:
+    lines = [export_line(name, environ[name]) for name in OWN_VARIABLES if environ.get(name)]
+    programs = (shutil.which(name, path=environ.get("PATH", "")) for name in OWN_PROGRAMS)
+    folders = dict.fromkeys(str(Path(found).absolute().parent) for found in programs if found)
+    if unusual := [folder for folder in folders if folder not in os.defpath.split(":")]:
+        lines.append(f"export PATH+={shlex.quote(':' + ':'.join(unusual))}")
+    return lines
 
 
 def sbatch_options(job: Job) -> Options:

@@ -26,7 +26,7 @@ from aircask._launch.container import Container, open_container
 from aircask._launch.ranks import read_reports
 from aircask._launch.state import State, write_shell
 from aircask._launch.watch import News, Watch
-from aircask._plan.reasons import Bind
+from aircask._plan.reasons import Bind, Mending
 
 # Under Slurm's default KillWait of 30 s, after which nothing can be cleared up.
 SECONDS_FOR_RANKS_TO_END = 25
@@ -125,6 +125,22 @@ class Agent:
             raise AircaskError(f"cannot enter the container: {' '.join(found.stderr.split())}")
         path = found.stdout.rstrip("\n")
         return path if path == f"./{name}" else name
+
+    def mendings(self, program: str) -> list[Mending]:
+        """What must change in the environment, by the rules that the image alone follows too."""
+        script = """
+            root= __exported_env__=$(cat)
+            mended() { printf '%s\\0' "$1" "$2" "$3" "${4:-}"; }
+            . "$1/inherited.sh" && mend_inherited "$2"
+        """
+        hosts = "".join(f"{k}={v}\n" for k, v in os.environ.items() if "\n" not in v)
+        said = self.container.run(
+            "/bin/sh", "-c", script, "sh", str(self._state_path), program, stdin=hosts
+        )
+        if said.returncode:
+            raise AircaskError(f"cannot enter the container: {' '.join(said.stderr.split())}")
+        found = re.findall(r"(\w+)\0(.*?)\0(.*?)\0(quietly|)\0", said.stdout)
+        return [Mending(name, value or None, why, bool(quiet)) for name, value, why, quiet in found]
 
     def prepare(self, step: Path, files: Mapping[str, str]) -> None:
         step.mkdir()

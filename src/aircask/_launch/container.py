@@ -95,6 +95,8 @@ class Container:
             if inside.get(name) == given.get(name):
                 inside.pop(name, None)
                 yield Setting(name, None, "built for the host's C library")
+        if not given.get("HOME") and "HOME" in inside:
+            yield Setting("HOME", inside["HOME"], "Open MPI does not start without one")
         for name, value in inside.items():
             always = name in SEARCH_PATHS  # mpirun may have changed them since
             if (always or given.get(name) != value) and name not in KEPT_AS_THE_USER_HAS_THEM:
@@ -109,8 +111,8 @@ class Container:
         users = ["--user", "--preserve-credentials"] if own_users else []
         return [program, f"--target={self._pid}", *users, "--mount", "--root", "--wd", "--"]
 
-    def run(self, *command: str) -> _process.Done:
-        return _process.ask(["/bin/sh", self._state / "enter", *command])
+    def run(self, *command: str, stdin: str = "") -> _process.Done:
+        return _process.ask(["/bin/sh", self._state / "enter", *command], stdin=stdin)
 
     def visitors(self) -> list[int]:
         """Every process that entered, and their descendants, however far they detached."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from aircask._debug_log import Later
 from aircask._errors import InputError
@@ -19,6 +20,7 @@ from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents, AgentsLost
 from aircask._launch.cores import claim_cores
 from aircask._plan.explain import plan_as_text
+from aircask._plan.inherited import with_mendings
 from aircask._plan.request import RunRequest
 from aircask._plan.route import wants_pmix
 from aircask._plan.run import Facts, Plan, plan_run
@@ -105,6 +107,8 @@ def settle(session: Session) -> Plan:
 
     program = agents.ask_all(Agent.find_program, plan.command[0])[0]
     plan = replace(plan, command=(program, *plan.command[1:]))
+    mendings = chain.from_iterable(agents.ask_all(Agent.mendings, program))
+    plan = with_mendings(plan, mendings, facts.environ)
     if not all(shared) and plan.route.launcher == "srun":
         note = "each rank starts its own container (a setuid runtime, or no nsenter on the node)"
         plan = replace(plan, notes=(*plan.notes, note))

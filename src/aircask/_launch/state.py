@@ -14,7 +14,7 @@ from aircask._paths import shipped
 
 PARENT = Path("/dev/shm")
 PREFIX = "aircask-"
-HOOKS = ("rank", "mpirun-input", "mpirun-node", "mpirun-relay")
+HOOKS = ("rank", "mpirun-input", "mpirun-node", "mpirun-relay", "inherited.sh")
 
 
 def new_state_path() -> Path:

@@ -4,37 +4,17 @@ import re
 from collections.abc import Iterable, Mapping
 
 from aircask._fabrics import Fabric
-from aircask._plan.reasons import Setting
-
-_HOST_PATH = "it points to the host's files, which do not belong to the libraries in use"
-_CONTRADICTS = "it would contradict the choice of provider"
-_ALWAYS_REMOVED = {
-    **dict.fromkeys(("OPAL_PREFIX", "OPAL_DESTDIR", "OPAL_LIBDIR", "OPAL_DATADIR"), _HOST_PATH),
-    **dict.fromkeys(("OPAL_PKGDATADIR", "FI_PROVIDER_PATH", "UCX_MODULE_DIR"), _HOST_PATH),
-    "OMPI_MCA_mca_base_component_path": _HOST_PATH,
-    "OMPI_MCA_mca_component_path": _HOST_PATH,
-}
-# Open MPI ends without a word when it has both lists, under any of their names.
-_REMOVED_WITH_PROVIDER = tuple(
-    f"OMPI_MCA_{owner}_ofi_provider_{kind}"
-    for owner in ("opal_common", "mtl", "btl")
-    for kind in ("include", "exclude")
-)
-# Collective components that need libraries which only a vendor's Open MPI has.
-_VENDOR_COLLECTIVES = {"hcoll", "ucc", "fca", "sharp"}
+from aircask._fabrics.description import PROVIDER_LISTS
+from aircask._plan.reasons import Setting, override_note
 
 
 def fabric_settings(
     fabric: Fabric, drivers: Iterable[str], extra: Iterable[Setting], environ: Mapping[str, str]
 ) -> tuple[tuple[Setting, ...], tuple[str, ...]]:
     """The settings of all ranks, and a note for each inherited value that they override."""
-    removed = dict(_ALWAYS_REMOVED)
-    if fabric.provider:
-        removed |= dict.fromkeys(_REMOVED_WITH_PROVIDER, _CONTRADICTS)
+    contradicting = PROVIDER_LISTS if fabric.provider else ()
+    removed = dict.fromkeys(contradicting, "it would contradict the choice of provider")
     removed |= dict.fromkeys(fabric.unset, f"it can stop the {fabric.name} fabric from starting")
-    collectives = environ.get("OMPI_MCA_coll", "")
-    if not collectives.startswith("^") and _VENDOR_COLLECTIVES & set(collectives.split(",")):
-        removed["OMPI_MCA_coll"] = "it names a component that the image's Open MPI lacks"
 
     wanted = [Setting(name, None, why) for name, why in removed.items() if name in environ]
     reason = f"the {fabric.name} fabric, with no other way between nodes"
@@ -53,6 +33,5 @@ def fabric_settings(
             settings.append(Setting(name, inherited, f"inherited, and fit for {fabric.name}"))
         else:
             settings.append(setting)
-            change = "removed" if setting.value is None else f"replaced by {setting.value}"
-            notes.append(f"inherited {name}={inherited} is {change}: {setting.reason}")
+            notes.append(override_note(setting, inherited))
     return tuple(settings), tuple(notes)

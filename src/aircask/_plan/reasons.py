@@ -16,6 +16,13 @@ class Setting:
 
 
 @dataclass(frozen=True)
+class Mending(Setting):
+    """A setting that hooks/inherited.sh asks for. A quiet one gets no note."""
+
+    quiet: bool
+
+
+@dataclass(frozen=True)
 class Bind:
     """A file or folder of the node, made visible in the container."""
 
@@ -23,6 +30,11 @@ class Bind:
     target: str
     reason: str
     read_only: bool = False
+
+
+def override_note(setting: Setting, inherited: str) -> str:
+    change = "removed" if setting.value is None else f"replaced by {setting.value}"
+    return f"inherited {setting.name}={inherited} is {change}: {setting.reason}"
 
 
 def shell_lines(settings: Iterable[Setting]) -> list[str]:

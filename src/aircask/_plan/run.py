@@ -15,7 +15,6 @@ from aircask._image.reading import Image
 from aircask._instances import Instance
 from aircask._plan import shape
 from aircask._plan.binds import bindable_top, plan_asked_binds, plan_folder_binds
-from aircask._plan.collectives import COMPONENTS, needs_steady_sums, without_han
 from aircask._plan.fabric import FabricPlan, RankNetwork, plan_fabric, rank_network
 from aircask._plan.fitness import check_cpu, check_locked_memory
 from aircask._plan.placement import Placement, RankPlace, avoiding, capacity, place_ranks, unpinned
@@ -23,6 +22,7 @@ from aircask._plan.reasons import Bind, Setting
 from aircask._plan.request import RunRequest
 from aircask._plan.route import Route, plan_route
 
+COMPONENTS = "OMPI_MCA_coll"
 YIELD_WHEN_IDLE = Setting(
     "OMPI_MCA_mpi_yield_when_idle", "1", "ranks share CPUs, so a waiting one must give way"
 )
@@ -75,7 +75,6 @@ class Plan:
     settings: tuple[Setting, ...]
     nodes: tuple[NodePlan, ...]
     notes: tuple[str, ...]
-    steady_sums: bool  # they must not depend on how the ranks are spread over the nodes
 
     @property
     def ranks(self) -> int:
@@ -85,6 +84,11 @@ class Plan:
     def chosen_components(self) -> dict[str, str]:
         """The variable that names Open MPI's collectives, if the plan sets it."""
         return {s.name: s.value for s in self.settings if s.name == COMPONENTS and s.value}
+
+    @property
+    def steady_sums(self) -> bool:
+        """They must not depend on how the ranks are spread over the nodes, as GCHP's must not."""
+        return bool(self.chosen_components)
 
 
 def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> Plan:
@@ -102,8 +106,6 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
     threads, placements = place(request, facts)
     notes += [warning for placement in placements for warning in placement.warnings]
     settings = (*route.settings, *fabric.settings)
-    if steady_sums := needs_steady_sums(manifest, request.command):
-        settings = without_han(settings, facts.environ)
     crowded = any(_shares_cpus(placement, threads) for placement in placements)
     if crowded and YIELD_WHEN_IDLE.name not in facts.environ:
         settings += (YIELD_WHEN_IDLE,)
@@ -123,7 +125,6 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
             for node, placement in zip(nodes, placements, strict=True)
         ),
         notes=tuple(dict.fromkeys([*route.notes, *fabric.notes, *notes])),
-        steady_sums=steady_sums,
     )
 
 

@@ -9,9 +9,9 @@ import jinja2
 from aircask._job.run import launch_options
 from aircask._job.script import (
     LOOKS_LIKE_CODE,
-    OWN_VARIABLES,
     directive_line,
     export_line,
+    own_exports,
     sbatch_options,
 )
 from aircask._models.command import Resume
@@ -54,12 +54,11 @@ def _init_line(one: StudyJob, request: Request) -> str:
 def _bench_script(one: StudyJob) -> str:
     job = one.job.model_copy(update={"model": "command", "tables": {"resume": Resume()}})
     options = [*launch_options(job), f"--seconds={one.bench_seconds}"]
-    own = {name: os.environ[name] for name in OWN_VARIABLES if os.environ.get(name)}
     return _render(
         "bench.sbatch",
         directives=[directive_line(*option) for option in sbatch_options(job).items()],
         lines=[
-            *(export_line(*variable) for variable in own.items()),
+            *own_exports(os.environ),
             *job.setup,
             *(export_line(*variable) for variable in job.env.items()),
             shlex.join(["exec", *AIRCASK, "bench", job.image, *options]),
