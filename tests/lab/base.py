@@ -63,6 +63,7 @@ class Lab:
     login = "login"
     user = USER
     uid = UID
+    shares_containers = True  # or each rank starts its own
     patience = 60  # seconds that a command or a change of state may take
     pause = 0.1  # seconds between two looks at a condition
 

@@ -3,9 +3,17 @@
 from functools import partial
 
 from tests.lab.cluster import Cluster
-from tests.lab.guests import NfsCluster
+from tests.lab.guests import NfsCluster, TwoGuests
+from tests.sites.runtimes import (
+    GuestsWithKernelMounts,
+    GuestsWithoutUserNamespaces,
+    bundling,
+    by_hand,
+    from_conda,
+)
 
 BINDING = ["TaskPluginParam=Cores"]
+SETUID = ("AIRCASK_TEST_APPTAINER_SETUID", "apptainer")
 
 SITES = {
     "plain": Cluster,
@@ -15,4 +23,13 @@ SITES = {
     "binding-unstable": partial(Cluster, debian="unstable", slurm_conf=BINDING),
     "unconfined": partial(Cluster, slurm_conf=["TaskPlugin=task/none"]),
     "guests-cgroups-nfs": NfsCluster,
+    "apptainer-1.1": partial(from_conda, "apptainer", "1.1.*", "apptainer"),
+    "apptainer-bundling": bundling,
+    "apptainer-1.5": partial(by_hand, Cluster, "AIRCASK_TEST_APPTAINER_1_5", "apptainer"),
+    "guests-setuid": partial(by_hand, TwoGuests, *SETUID),
+    "guests-setuid-only": partial(by_hand, GuestsWithoutUserNamespaces, *SETUID),
+    "singularity-3.9": partial(from_conda, "singularityce", "3.9.*", "singularity"),
+    "guests-singularity-setuid": partial(
+        by_hand, GuestsWithKernelMounts, "AIRCASK_TEST_SINGULARITY_SETUID", "singularity"
+    ),
 }

@@ -36,6 +36,8 @@ def test_launch(job):
     everywhere = places(job.run("--", "sh", "-c", WHERE))
     has_pmix = "pmix" in job.command("srun", "--mpi=list").stdout
     assert job.record["launcher"] == ("srun" if has_pmix else "mpirun")
+    starts_per_rank = any("its own container" in note for note in job.record["notes"])
+    assert starts_per_rank == (has_pmix and not job.lab.shares_containers)
     assert [node for node, _ in everywhere] == ["node1", "node1", "node2", "node2"]
     assert len(set(everywhere)) == 4
     assert all(cpu.isdigit() for _, cpu in everywhere)

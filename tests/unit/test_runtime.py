@@ -30,7 +30,8 @@ SETUID = {"setuid": True, "privileged": True}
     [
         ({}, [[]]),
         ({"fuse_opens": False}, [["--unsquash"]]),
-        ({"fuse_opens": False, "name": "singularity-ce"}, [[]]),
+        ({"fuse_opens": False, "name": "singularity-ce", "version": "3.11.5"}, [[]]),
+        ({"name": "singularity-ce", "version": "4.5.1"}, [["--no-oci"]]),
         (SETUID, [["--userns"], []]),
         (SETUID | {"fuse_opens": False}, [[], ["--userns", "--unsquash"]]),
         (SETUID | {"kernel_mounts": True, "fuse_opens": False}, [[]]),

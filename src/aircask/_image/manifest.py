@@ -1,6 +1,7 @@
 """What an image says about itself. The last stage of its build writes this file."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,10 @@ class Manifest:
     libraries: dict[str, Library]
     document: dict[str, Any]
     ucx_version: str = ""
+
+
+def release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
 
 
 def _versions_by_soname(table: dict[str, list[str]]) -> dict[str, tuple[str, ...]]:

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from aircask._errors import AircaskError, Check
 from aircask._image.apptainer import find_apptainer
+from aircask._image.manifest import release
 from aircask._process import ask
 
 # Capabilities 0 to 37. Apptainer as root fails without a user namespace if one is missing.
 ALL_CAPABILITIES = (1 << 38) - 1
+IMAGE_HOOK = "/opt/aircask/hooks/image-env.sh"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Runtime:
     kernel_mounts: bool  # else a FUSE server mounts the image, or it is unpacked
     fuse_opens: bool
     fuse_server: Path | None
+    configuration: Path | None = None  # if the user may give another in its place
 
     @property
     def unpacks(self) -> bool:
@@ -52,9 +55,13 @@ class Runtime:
         command = [str(self.program), "--silent", "exec"]
         if (self.root or self.setuid) and not self.privileged:
             command.append("--userns")
-        # SingularityCE has no such flag: it unpacks by itself.
-        if self._is_denied_fuse and self.name == "apptainer":
-            command.append("--unsquash")
+        if self.name == "apptainer":
+            command += ["--unsquash"] * self._is_denied_fuse  # SingularityCE unpacks by itself
+        elif release(self.version) >= (4,):
+            command.append("--no-oci")  # whatever the site has made the default
+        elif release(self.version) < (3, 11):
+            # Its shell cannot run the hook, which only an image that is started alone needs.
+            command.append(f"--bind=/dev/null:{IMAGE_HOOK}")
         return command
 
     def explain_failure(self, image: Path, stderr: str) -> AircaskError:
@@ -81,6 +88,7 @@ def read_runtime() -> Runtime:
     bin_dir = Path(built.get("BINDIR", program.parent))
     path = f"{installation.helpers}:{os.environ.get('PATH', os.defpath)}:{bin_dir}"
     server = shutil.which("squashfuse_ll", path=path) or shutil.which("squashfuse", path=path)
+    is_replaceable = built.get("APPTAINER_SUID_INSTALL") == "0"
     return Runtime(
         program=program,
         bin_dir=bin_dir,
@@ -92,6 +100,7 @@ def read_runtime() -> Runtime:
         kernel_mounts=privileged and (root or installation.lets_the_kernel_mount()),
         fuse_opens=_opens("/dev/fuse"),
         fuse_server=Path(server) if server else None,
+        configuration=installation.configuration if is_replaceable else None,
     )
 
 
@@ -100,11 +109,12 @@ class Installation:
 
     def __init__(self, built: dict[str, str]) -> None:
         self._family = "apptainer" if built.get("PACKAGE_NAME") == "apptainer" else "singularity"
-        self._release = tuple(map(int, re.findall(r"\d+", built.get("PACKAGE_VERSION", ""))))
+        self._release = release(built.get("PACKAGE_VERSION", ""))
         self.helpers = Path(built.get("LIBEXECDIR", ""), self._family, "bin")
+        folder = Path(built.get("SYSCONFDIR", ""), self._family)
+        self.configuration = folder / f"{self._family}.conf"
         self._settings: dict[str, str] = {}
-        for name in (f"{self._family}.conf", "ecl.toml"):
-            file = Path(built.get("SYSCONFDIR", ""), self._family, name)
+        for file in (self.configuration, folder / "ecl.toml"):
             text = file.read_text(errors="replace") if os.access(file, os.R_OK) else ""
             self._settings |= re.findall(r"(?m)^[ \t]*(\w[\w -]*?)[ \t]*=[ \t]*([^\s#]+)", text)
 

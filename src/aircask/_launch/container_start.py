@@ -18,6 +18,8 @@ ISOLATING_OPTIONS = re.compile(
     r"(APPTAINER|SINGULARITY)_(CONTAIN|CONTAINALL|CLEANENV|COMPAT|FAKEROOT|OCI|SHARENS"
     r"|(UNSHARE_)?(PID|IPC|NET|UTS))"
 )
+CONFIGURATION = "APPTAINER_CONFIG_FILE"
+BINARY_PATH = "$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # its default
 
 
 class Start:
@@ -67,16 +69,26 @@ def _for_mounting(runtime: Runtime, state: State) -> Iterator[Setting]:
         for name in ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"):
             yield Setting(name, str(folder), "the unpacked image is removed with the run")
     elif runtime.fuse_server and not runtime.kernel_mounts:
-        # Slurm signals every process of a job, and the image vanishes if its FUSE server dies.
-        # Apptainer resets inherited signal masks, but finds the server on the PATH, unless it
-        # has a copy of its own.
-        shield = state.path / "bin" / runtime.fuse_server.name
-        shield.parent.mkdir(exist_ok=True)
-        server = shlex.quote(str(runtime.fuse_server))
-        write_shell(shield, f'#!/bin/sh\n{DEAF}\nexec {server} "$@"\n')
-        shield.chmod(0o700)
-        path = f"{shield.parent}:{os.environ.get('PATH', os.defpath)}"
-        yield Setting("PATH", path, "the FUSE server must outlive signals")
+        yield from _shielding(runtime.fuse_server, runtime.configuration, state.path / "bin")
+
+
+def _shielding(server: Path, configuration: Path | None, folder: Path) -> Iterator[Setting]:
+    """Slurm signals every process of a job, and the image vanishes if its FUSE server dies.
+
+    Apptainer resets inherited signal masks, so it is led to a script that ignores the signals.
+    """
+    reason = "the FUSE server must outlive signals"
+    folder.mkdir(exist_ok=True)
+    write_shell(folder / server.name, f'#!/bin/sh\n{DEAF}\nexec {shlex.quote(str(server))} "$@"\n')
+    (folder / server.name).chmod(0o700)
+    yield Setting("PATH", f"{folder}:{os.environ.get('PATH', os.defpath)}", reason)
+    if configuration:
+        # Apptainer's own packages bundle a server, which it looks for ahead of the PATH.
+        text = os.fsdecode(Path(os.environ.get(CONFIGURATION) or configuration).read_bytes())
+        sites = re.search(r"(?m)^\s*binary path\s*=[ \t]*(\S.*)", text)
+        first = f"binary path = {folder}:{sites[1] if sites else BINARY_PATH}\n"  # the first counts
+        write_shell(folder / configuration.name, first + text)
+        yield Setting(CONFIGURATION, str(folder / configuration.name), reason)
 
 
 def mount_option(bind: Bind) -> str:

@@ -17,7 +17,7 @@ from aircask._facts.host_libraries import (
     HostStack,
 )
 from aircask._facts.network import NodeNetwork
-from aircask._image.manifest import Manifest
+from aircask._image.manifest import Manifest, release
 from aircask._plan.fabric_agreement import name_nodes, require_agreement
 from aircask._plan.reasons import Bind, Setting
 
@@ -189,7 +189,7 @@ def _fit(
             raise _UnfitError(f"its plug-in {plugin} needs {lacking}, which the host lacks")
         raise _UnfitError(f"it was built without {fabric.name}: it does not use {fabric.links_to}")
     if LIBUCP in fabric.libraries and stack.version and image.ucx_version:
-        _check_ucx(_release(stack.version)[:2], _release(image.ucx_version)[:2])
+        _check_ucx(release(stack.version)[:2], release(image.ucx_version)[:2])
     try:
         return _Closure(stack, fabric, image, users, host_verbs=True).settle()
     except _UnfitError as unfit:
@@ -204,7 +204,7 @@ def _fit(
 def _check_ucx(host: tuple[int, ...], built_with: tuple[int, ...]) -> None:
     """UCX's own rule, in ucp_init: the same major version, and no older a minor one."""
     if host[:1] != built_with[:1] or host < built_with:
-        found, needed = (".".join(map(str, release)) for release in (host, built_with))
+        found, needed = (".".join(map(str, each)) for each in (host, built_with))
         raise _UnfitError(f"it is UCX {found}, and the image's MPI needs {needed} or a later 1.x")
 
 
@@ -212,10 +212,6 @@ def _on_loader_path(image: Manifest, soname: str) -> bool:
     """Whether a host library would find the image's copy, having none of the image's RUNPATHs."""
     library = image.libraries.get(soname)
     return bool(library and _SYSTEM_DIR.fullmatch(str(PurePosixPath(library.path).parent)))
-
-
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", version))
 
 
 @dataclass(frozen=True)
@@ -278,10 +274,10 @@ class _Closure:
 
     def _check_glibc(self, user: str, versions: tuple[str, ...]) -> None:
         libc = self.image.libraries.get("libc.so.6")
-        for version in sorted(versions, key=_release, reverse=True):
+        for version in sorted(versions, key=release, reverse=True):
             number = _GLIBC_MARKERS.get(version, version.removeprefix("GLIBC_"))
             if number[:1].isdecimal():
-                if _release(number) > _release(self.image.glibc):
+                if release(number) > release(self.image.glibc):
                     raise _UnfitError(
                         f"{user} needs glibc {number}, and the image has {self.image.glibc}"
                     )
@@ -296,9 +292,9 @@ class _Closure:
         defines = self.stack.libraries[name].elf.defines
         for user, needs in users.items():
             if lacking := [version for version in needs.get(name, ()) if version not in defines]:
-                version = max(lacking, key=_release)
+                version = max(lacking, key=release)
                 family = [v for v in defines if v.rpartition("_")[0] == version.rpartition("_")[0]]
-                has = f"stops at {max(family, key=_release)}" if family else "lacks it"
+                has = f"stops at {max(family, key=release)}" if family else "lacks it"
                 return f"{user} needs {version} of {name}, and the host's {has}"
         return ""
 

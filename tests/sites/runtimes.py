@@ -1,0 +1,48 @@
+"""Other runtimes than the lab's own: from conda-forge, or installed by hand (docs/lab.md)."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.lab.cluster import Cluster
+from tests.lab.guests import TwoGuests
+from tests.lab.tools import installed
+
+
+def from_conda(package, version, program):
+    return Cluster(runtime=installed(package, version) / "bin" / program)
+
+
+def bundling():
+    """As Apptainer's own packages are laid out: the FUSE server is beside the starter."""
+    prefix = installed("apptainer", "1.4.*")
+    bundled = prefix / "libexec/apptainer/bin/squashfuse_ll"
+    if not bundled.exists():
+        bundled.symlink_to(prefix / "bin/squashfuse_ll")
+    return Cluster(runtime=prefix / "bin/apptainer")
+
+
+def by_hand(kind, variable, program):
+    if not (prefix := os.environ.get(variable)):
+        pytest.skip(f"no registry has this runtime: set {variable} to its prefix (docs/lab.md)")
+    return kind(runtime=Path(prefix, "bin", program))
+
+
+class GuestsWithKernelMounts(TwoGuests):
+    shares_containers = False
+
+    def _start(self):
+        super()._start()
+        for name in self.nodes:
+            self.run(["modprobe", "--all", "loop", "squashfs"], host=name, root=True, check=True)
+
+
+class GuestsWithoutUserNamespaces(TwoGuests):
+    shares_containers = False
+
+    def _start(self):
+        super()._start()
+        forbid = ["tee", "/proc/sys/user/max_user_namespaces"]
+        for name in self.nodes:
+            self.run(forbid, input="0\n", host=name, root=True, check=True)
