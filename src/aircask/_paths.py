@@ -7,9 +7,10 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TextIO
 
 from aircask._access import create
+from aircask._errors import InputError
 
 
 def shipped(folder: Literal["containers", "hooks", "recipes", "runscripts"]) -> Path:
@@ -57,12 +58,39 @@ def move_durably(source: Path, target: Path) -> None:
     sync(target.parent)
 
 
+def is_stream(path: Path) -> bool:
+    """A device, pipe or socket, or a name such as /dev/stdout. None may be moved or replaced."""
+    with suppress(OSError, RuntimeError):
+        if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+            return True
+        while path.is_symlink():
+            if path.parent.resolve().match("/proc/*/fd"):
+                return True
+            path = path.parent / path.readlink()
+    return False
+
+
+def open_stream(path: Path) -> TextIO:
+    if path.is_block_device():
+        raise InputError(f"{path} is a disk", "Name a file.")
+    try:  # without waiting for ever
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError as error:
+        is_unread = error.errno == errno.ENXIO and path.is_fifo()
+        reason = "nothing reads that pipe" if is_unread else error.strerror
+        raise InputError(f"cannot write to {path}: {reason}") from None
+    os.set_blocking(descriptor, True)
+    return os.fdopen(descriptor, "w", encoding="utf-8")
+
+
 @contextmanager
 def replacing(path: Path, made_from: Iterable[Path] = (), mode: int = 0o666) -> Iterator[Path]:
     """Yield an empty scratch file that becomes `path` only if the block succeeds.
 
     It has the mode and group of the file that it replaces, and no more readers than its sources.
     """
+    if is_stream(path):
+        raise InputError(f"{path} is a device, pipe or socket", "Name an ordinary file.")
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     earlier = path if path.is_file() else None
     try:
@@ -77,5 +105,10 @@ def replacing(path: Path, made_from: Iterable[Path] = (), mode: int = 0o666) -> 
 
 
 def write_atomically(path: Path, text: str, made_from: Iterable[Path] = ()) -> None:
+    """A pipe or a device is written to as it is."""
+    if is_stream(path):
+        with open_stream(path) as stream:
+            stream.write(text)
+        return
     with replacing(path, made_from) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -55,6 +55,8 @@ def without_passwords() -> dict[str, str]:
 
 def start(command: Command, **options: Any) -> "subprocess.Popen[Any]":
     """For a program that the caller talks to or watches. The options are Popen's."""
+    if options.get("env") is None:
+        options["env"] = os.environ  # which lacks what we have set for our own C libraries
     process = subprocess.Popen(command, **options)
     log.debug("[%d] $ %s", process.pid, shlex.join(map(str, command)))
     return process

@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 from aircask._image.reading import Image
@@ -29,7 +30,7 @@ class Jobs:
         self._patches = patches
 
     def image(self, name):
-        return Image(name, self.checksum, manifest())
+        return Image(Path(name), self.checksum, manifest())
 
     def submit(self, job):
         self.count, self.restarts = self.count + 1, -1

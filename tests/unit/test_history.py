@@ -209,6 +209,25 @@ def test_results_without_a_history_are_credited_to_nothing(case):
     assert (len(record.stages), stages_of(record, "")) == (1, [0, 0])
 
 
+@pytest.mark.parametrize("when", ["in one job", "at a requeue"])
+def test_a_job_stops_when_its_image_is_replaced_after_the_first_segment(case, when):
+    def during(segment):
+        jobs.checksum = "b" * 64
+        if when == "at a requeue":
+            kill()
+
+    jobs = gchp_jobs(case, during)
+    record = jobs.submit(case.job)
+    if when == "at a requeue":
+        record = jobs.requeue(case.job)
+    assert (record.status, record.image.sif_sha256) == ("failed", "a" * 64)
+    assert "has been replaced: its checksum began aaaaaaaaaaaa, and now begins bbb" in record.error
+    assert not case.output(1).exists()
+
+    record = gchp_jobs(case).submit(case.job)  # with the first one back
+    assert (len(record.stages), stages_of(record, "SpeciesConc")) == (1, [0, 0, 0])
+
+
 STEP = "n=$(cat saved 2>/dev/null | wc -l); cat a.nml > day$n; echo >> saved; sleep 0.02; {}"
 
 

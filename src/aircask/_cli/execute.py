@@ -19,6 +19,7 @@ def _table(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--model", required=True, metavar="NAME")
 @click.option("--image", required=True, metavar="IMAGE")
+@click.option("--image-sha256", metavar="CHECKSUM", help="Refuse an image that has another.")
 @click.option("--script", metavar="FILE")
 @click.option("--ranks-per-node", metavar="N", help="Default: the allocation's, or as many as fit.")
 @click.option("--threads", metavar="T")
@@ -45,7 +46,9 @@ def _table(context: click.Context, option: click.Parameter, text: str | None) ->
     metavar="FILE",
     help="The script that holds this command, for the record.",
 )
-def command(settings: Any, batch_script: Path | None, **keys: Any) -> None:
+def command(
+    settings: Any, batch_script: Path | None, image_sha256: str | None, **keys: Any
+) -> None:
     """Carry out a job in this folder and this allocation. Batch scripts call this.
 
     The options are the job file's keys of the same names. The nodes are the allocation's.
@@ -54,4 +57,4 @@ def command(settings: Any, batch_script: Path | None, **keys: Any) -> None:
     from aircask._job.in_allocation import job_here
 
     given = {key: value for key, value in keys.items() if value not in (None, ())}
-    sys.exit(execute(job_here(given, settings, batch_script, say), say))
+    sys.exit(execute(job_here(given, settings, batch_script, say), say, image_sha256))

@@ -145,12 +145,9 @@ def _list(as_json: bool) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    from aircask._paths import write_atomically
+    from aircask._paths import is_stream, write_atomically
 
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-            path.write_text(text, encoding="utf-8")
-        else:
-            write_atomically(path.resolve(), text)
+        write_atomically(path if is_stream(path) else path.resolve(), text)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

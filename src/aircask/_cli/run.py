@@ -48,6 +48,7 @@ class Run(click.Command):
     type=click.Choice(["ipm"], case_sensitive=False),
     help="Write a profile of the program's MPI calls, for `aircask report`.",
 )
+@click.option("--image-sha256", metavar="CHECKSUM", help="Refuse an image that has another.")
 @click.option("--record", type=PATH, metavar="FILE", help="Default: aircask-run.json.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and start no rank.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run, print the plan as JSON.")

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
 from aircask._classic_netcdf import WIDTHS, read_layout
 from aircask._errors import InputError
 from aircask._inputs.damage import NETCDF_NAME, damage_of
+from aircask._netcdf import netCDF4
 
 SIGNATURES = (*WIDTHS, b"\x89HDF")
 UNREADABLE = "(of a type that cannot be read)"

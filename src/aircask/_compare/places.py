@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-import netCDF4
 import numpy as np
 
 from aircask._compare.dataset import (
@@ -19,6 +18,7 @@ from aircask._compare.dataset import (
     read,
     units_of,
 )
+from aircask._netcdf import netCDF4
 
 FACES = 6
 EARTH_METRES = 6_370_000  # the sphere of WRF and CMAQ

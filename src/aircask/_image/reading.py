@@ -3,7 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from aircask._paths import cache_dir, write_atomically
 from aircask._registry import store
 from aircask._registry.reference import Reference, is_reference, parse_reference
 
+PUT_IT_BACK = "Put the first one back, or start again to go on with the new one."
+
 
 @dataclass(frozen=True)
 class Image:
@@ -23,6 +25,7 @@ class Image:
     manifest: Manifest
     reference: str | None = None
     manifest_digest: str | None = None
+    stamp: tuple[int, ...] = field(default=(), compare=False)  # of the file, when it was read
 
     @property
     def pinned(self) -> str | None:
@@ -30,6 +33,26 @@ class Image:
         if self.reference is None or self.manifest_digest is None:
             return None
         return parse_reference(self.reference).pinned(self.manifest_digest)
+
+    def refuse_unless(self, sha256: str | None) -> None:
+        if sha256 not in (None, self.sif_sha256):
+            raise AircaskError(
+                f"the image {self.path} has been replaced: its checksum began {sha256:.12}, "
+                f"and now begins {self.sif_sha256:.12}",
+                PUT_IT_BACK,
+            )
+
+    def refuse_if_changed(self, in_place_only: bool = False) -> None:
+        """Since it was opened. What has it mounted is not harmed by a file that takes its name."""
+        try:
+            now = _stamp(self.path)
+        except OSError:
+            now = (0,)
+        if self.stamp in ((), now) or (in_place_only and now[0] != self.stamp[0]):
+            return
+        if now == (0,) or store.file_sha256(self.path) != self.sif_sha256:
+            how = "overwritten while it was in use" if now[0] == self.stamp[0] else "replaced"
+            raise AircaskError(f"the image {self.path} has been {how}", PUT_IT_BACK)
 
     def identity(self) -> dict[str, Any]:
         """The keys that name an image in every JSON result."""
@@ -54,8 +77,10 @@ def open_image(name: str, remember: bool = True) -> Image:
         return open_cached(fetch(repository, manifest), repository.reference, remember)
     path = Path(name).expanduser().resolve()
     sif.read_parts(path)
+    stamp = _stamp(path)
     checksum, text = _read_once(path, remember)
-    return Image(path, checksum, parse_manifest(text, str(path)), *store.origin(checksum))
+    reference, digest = store.origin(checksum)
+    return Image(path, checksum, parse_manifest(text, str(path)), reference, digest, stamp)
 
 
 def open_cached(cached: store.Cached, reference: Reference, remember: bool = True) -> Image:
@@ -67,10 +92,14 @@ def open_cached(cached: store.Cached, reference: Reference, remember: bool = Tru
     return Image(cached.path, checksum, manifest, str(reference), cached.manifest_digest)
 
 
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def _read_once(path: Path, remember: bool, expected: str | None = None) -> tuple[str, str]:
     """Checksum and manifest, remembered for as long as the file is untouched."""
-    status = path.stat()
-    stamp = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    stamp = list(_stamp(path))
     memo = cache_dir() / "inspected" / f"{hashlib.sha256(bytes(path)).hexdigest()}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         known = json.loads(memo.read_text())

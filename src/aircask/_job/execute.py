@@ -8,13 +8,14 @@ from pathlib import Path
 
 from aircask._errors import AircaskError
 from aircask._facts.machine import read_this_machine
-from aircask._image.reading import open_image
+from aircask._image.reading import Image, open_image
 from aircask._instances import recognise
 from aircask._job import slurm
 from aircask._job.binds import binds_for
 from aircask._job.checks import check_threads
 from aircask._job.job import Job
 from aircask._job.lock import Lock, Owner
+from aircask._job.pinning import pinned
 from aircask._job.record import JobRecord
 from aircask._job.run import Run
 from aircask._job.segment import read_launches, run_segment
@@ -40,11 +41,11 @@ class Outcome:
     requeue: bool = False
 
 
-def execute(job: Job, say: Callable[[str], None]) -> int:
+def execute(job: Job, say: Callable[[str], None], image_sha256: str | None = None) -> int:
     """Returns the status for the batch script, and so decides the job's state in Slurm."""
     lock = Lock(job.rundir, os.environ)
     lock.take()
-    attempt = Attempt(job, lock.me, say)
+    attempt = Attempt(job, lock.me, say, image_sha256)
     with signals.handling(attempt.on_signal):
         outcome = attempt.run()
         say(f"{outcome.status}: {outcome.detail}")
@@ -60,10 +61,15 @@ def execute(job: Job, say: Callable[[str], None]) -> int:
 class Attempt:
     """One start of the batch script."""
 
-    def __init__(self, job: Job, me: Owner, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, job: Job, me: Owner, say: Callable[[str], None], image_sha256: str | None
+    ) -> None:
         self._job, self._me, self._say = job, me, say
         self._model = find_model(job.model)
         self._record = JobRecord(job, me, say)
+        self._image_sha256 = image_sha256
+        if self._record.resumed and not image_sha256:  # a script that names no checksum
+            self._job, self._image_sha256 = pinned(job, self._record.content.image)
         self._signal: int | None = None
         self._progress_at_start: str | None = None
 
@@ -97,6 +103,8 @@ class Attempt:
                 "Write checkpoints more often, or use nodes that are not taken away.",
             )
         image = open_image(job.image)
+        image.refuse_unless(self._image_sha256)
+        self._job, self._image_sha256 = pinned(job, image)
         record.add_image(image)
         if not job.instance and (instance := recognise(read_this_machine())):
             record.add_instance(instance.name)
@@ -104,7 +112,7 @@ class Attempt:
             raise AircaskError(check.detail, check.fix)
 
         detail, stuck = "the run was finished already", False
-        while not (late := self._lack_of_time()) and (segment := self._prepare_segment()):
+        while not (late := self._lack_of_time()) and (segment := self._prepare_segment(image)):
             if stuck:
                 raise AircaskError(
                     "a segment ended well, but the run is neither finished nor any further",
@@ -119,9 +127,12 @@ class Attempt:
             detail, stuck = outcome.detail, model.progress(job) == before
         return late or Outcome("completed", detail, 0)
 
-    def _prepare_segment(self) -> Segment | None:
+    def _prepare_segment(self, image: Image) -> Segment | None:
+        image.refuse_if_changed(in_place_only=True)
         self._record.look()
-        return self._model.prepare_segment(Run(self._job))
+        if segment := self._model.prepare_segment(Run(self._job)):
+            open_image(self._job.image).refuse_unless(self._image_sha256)
+        return segment
 
     def _lack_of_time(self) -> Outcome | None:
         """Work that the time limit would throw away is not started."""
@@ -140,7 +151,7 @@ class Attempt:
 
     def _run_segment(self, segment: Segment) -> Outcome:
         job, model, record = self._job, self._model, self._record
-        run = Run(job, binds_for([job.rundir, *model.paths_to_bind(job)]))
+        run = Run(job, binds_for([job.rundir, *model.paths_to_bind(job)]), self._image_sha256)
         if segment.log:
             record.add_logs([segment.log])
         elif (own_output := Path("/proc/self/fd/1")).is_file():

@@ -21,6 +21,7 @@ class Run:
 
     job: Job
     binds: tuple[Path, ...] = ()  # what the model's `paths_to_bind` led to
+    image_sha256: str | None = None  # a launch refuses any other image
 
     @property
     def state(self) -> Path:
@@ -34,7 +35,8 @@ class Run:
 
     def save(self) -> None:
         self.launches.mkdir(parents=True, exist_ok=True)
-        saved = {"job": self.job.document(), "binds": list(map(str, self.binds))}
+        saved: dict[str, object] = {"job": self.job.document(), "binds": list(map(str, self.binds))}
+        saved["image_sha256"] = self.image_sha256
         write_atomically(self.state / "run.json", json.dumps(saved))
 
     @classmethod
@@ -46,7 +48,11 @@ class Run:
             raise AircaskError("this runs only inside a job that `aircask submit` queued")
         file = Path(environ[STATE_VARIABLE]) / "run.json"
         saved = json.loads(file.read_text())
-        return cls(parse_job(saved["job"], file.parent, str(file)), (*map(Path, saved["binds"]),))
+        return cls(
+            parse_job(saved["job"], file.parent, str(file)),
+            (*map(Path, saved["binds"]),),
+            saved.get("image_sha256"),
+        )
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
         """What a segment's command starts in. The batch script has exported [env] already."""
@@ -69,6 +75,7 @@ class Run:
             *AIRCASK,
             "run",
             job.image,
+            *([f"--image-sha256={self.image_sha256}"] if self.image_sha256 else []),
             *shape,
             *launch_options(job),
             *(f"--bind={path}" for path in dict.fromkeys([*self.binds, *binds])),

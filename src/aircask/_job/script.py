@@ -29,13 +29,17 @@ LOOKS_LIKE_CODE = re.compile(r"[$`\\~\u2018\u2019]|^(do|done|then|fi|esac)$")
 Options = dict[str, str | bool]
 
 
-def write_script(job: Job, aircask: Sequence[str], environ: Mapping[str, str]) -> str:
+def write_script(
+    job: Job, aircask: Sequence[str], environ: Mapping[str, str], image_sha256: str | None = None
+) -> str:
     directives = [directive_line(*option) for option in sbatch_options(job).items()]
     entering = None
     if view := view_for(job):
         entering = entering_line(view.top, "bash", *[f"--stage={job.rerun}"] * bool(job.rerun))
         job = as_seen_inside(job, view)
     arguments = _arguments(job)
+    if image_sha256:
+        arguments.insert(2, f"--image-sha256={image_sha256}")
     own = own_exports(environ)
     texts = [*aircask, str(job.rundir), *arguments, *job.command, *job.env.values(), *own]
     command = [shlex.join([*aircask, "execute"]), *map(_quoted_option, arguments)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from aircask._image.reading import Image, open_image
 from aircask._job import slurm
 from aircask._job.job import Job
+from aircask._job.pinning import pinned
 from aircask._job.reading import read_job
 from aircask._job.script import sbatch_options, write_script
 from aircask._job.shape import filling_instance
@@ -15,8 +16,8 @@ from aircask._record.writer import dated_name
 from aircask._view.stages import job_file
 
 
-def script_for(job: Job) -> str:
-    return write_script(job, AIRCASK, os.environ)
+def script_for(job: Job, image_sha256: str | None = None) -> str:
+    return write_script(job, AIRCASK, os.environ, image_sha256)
 
 
 def submit(job: Job, image: Image, name: str) -> tuple[str, Path, Path | None]:
@@ -24,11 +25,8 @@ def submit(job: Job, image: Image, name: str) -> tuple[str, Path, Path | None]:
 
     The later stages of a rerun are queued behind it, and the id is the last one's.
     """
-    if image.reference and image.manifest_digest and "://" in job.image:
-        # The tag may move while the job waits, and the nodes may not reach the registry.
-        pinned = f"{image.reference.partition('@')[0]}@{image.manifest_digest}"
-        job = job.model_copy(update={"image": pinned})
-    script, text = job.rundir / f"{name}.sbatch", script_for(job)
+    job, image_sha256 = pinned(job, image)
+    script, text = job.rundir / f"{name}.sbatch", script_for(job, image_sha256)
     earlier = None
     if script.exists() and script.read_bytes() != text.encode():
         earlier = dated_name(script, script.stat().st_mtime)

@@ -59,6 +59,7 @@ def run(request: RunRequest, say: Callable[[str], None]) -> int:
 
 def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> int:
     image = open_image(request.image)
+    image.refuse_unless(request.image_sha256)
     record.add_image(image)
     record.add_files()
     allocation = read_allocation(os.environ)
@@ -81,8 +82,11 @@ def _run(request: RunRequest, record: Recorder, say: Callable[[str], None]) -> i
             plan = tuning.applied_to(plan, session.agents.state / "tuning", session.agents)
         if profile:
             plan = profile.applied_to(plan, os.environ)
+        image.refuse_if_changed()
         outcome = run_step(session.agents, plan, "job")
         _add_what_was_seen(record, plan, in_use, outcome.seen, say)
+        if not (request.stage or outcome.interrupted_by):
+            image.refuse_if_changed(in_place_only=True)
         if outcome.error:
             raise outcome.error
         if outcome.first_failure:

@@ -25,3 +25,4 @@ class RunRequest:
     tuning: str = "auto"
     profile: str | None = None
     record: Path | None = None
+    image_sha256: str | None = None  # another image is refused

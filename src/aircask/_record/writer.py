@@ -17,7 +17,7 @@ from aircask._facts.topology import cpu_ranges
 from aircask._facts.workplace import working_directory
 from aircask._image.reading import Image
 from aircask._launch import signals
-from aircask._paths import write_atomically
+from aircask._paths import is_stream, open_stream, write_atomically
 from aircask._plan.proof import FabricInUse
 from aircask._plan.request import RunRequest
 from aircask._plan.run import Plan
@@ -58,6 +58,7 @@ class Recorder:
             raise InputError(f"the record {self._path} is a folder", "Name a file.")
         self._running = dated_name(self._path, time.time())
         self._writable = True
+        self._stream = open_stream(self._path) if is_stream(self._path) else None
         try:
             self._write()
             move_aside(self._path)
@@ -139,16 +140,29 @@ class Recorder:
                     files.content.stdout = files.name(self._stdout)
                 files.add_changes(changes)
             try:
-                self._write()
-                move_without_overwriting(self._running, self._path)
-            except OSError as problem:  # a full disk must not hide the program's own status
-                self._say(f"cannot write the record {self._path}: {problem.strerror}")
+                if not self._stream:
+                    self._write()
+                    move_without_overwriting(self._running, self._path)
+            except OSError as problem:
+                self._cannot_write(problem)
+        try:  # here a signal ends the wait for a slow reader
+            if self._stream:
+                with self._stream:
+                    self._stream.write(record_text(record, self._censor))
+        except OSError as problem:
+            self._cannot_write(problem)
+
+    def _cannot_write(self, problem: OSError) -> None:
+        """A full disk must not hide the program's own status."""
+        self._say(f"cannot write the record {self._path}: {problem.strerror}")
 
     def _hurry(self) -> None:
         if self._watched:
             self._watched[1].stop.set()
 
     def _write(self) -> None:
+        if self._stream:  # it gets the last version alone
+            return
         write_atomically(self._running, record_text(self.content, self._censor))
 
 
@@ -205,7 +219,7 @@ def describe_image(image: Image) -> ImageUsed:
 def _options(request: RunRequest) -> Quoted:
     """What was asked for, by the names of a job file's keys."""
     asked = asdict(request) | asdict(request.fabric)
-    others = ("image", "command", "ranks", "threads", "record")
+    others = ("image", "image_sha256", "command", "ranks", "threads", "record")
     given = {key: value for key, value in asked.items() if value and key not in others}
     return dict(json.loads(json.dumps(given, default=str)))
 
@@ -217,7 +231,8 @@ def dated_name(path: Path, moment: float) -> Path:
 
 def move_aside(path: Path) -> None:
     with suppress(FileNotFoundError):
-        path.rename(dated_name(path, path.lstat().st_mtime))
+        if not is_stream(path):
+            path.rename(dated_name(path, path.lstat().st_mtime))
 
 
 def move_without_overwriting(source: Path, target: Path) -> None:

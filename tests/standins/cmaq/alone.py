@@ -25,6 +25,7 @@ from tests.standins.cmaq import MODEL, write_header
 
 IMAGE = SimpleNamespace(
     path="cmaq.sif",
+    refuse_unless=lambda sha256: None,
     manifest=SimpleNamespace(document={"model": MODEL | {"executables": {"combine": ""}}}),
 )
 SHIM = """\

@@ -86,7 +86,7 @@ def is_netcdf(path: Path) -> bool:
 
 def read_header(path: Path) -> Header:
     """Refuses what the I/O API would not open, and a file that is cut short."""
-    import netCDF4
+    from aircask._netcdf import netCDF4
 
     if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a closed folder)
         raise InputError(f"{path} is not a file")

@@ -105,7 +105,9 @@ def _run_day(run: Run, day: Day) -> int:
                 ledger.notes.append(text)
                 print(f"aircask: {text}", file=sys.stderr, flush=True)
 
-    model = model_of(open_image(job.image), "cmaq")
+    image = open_image(job.image)
+    image.refuse_unless(run.image_sha256)
+    model = model_of(image, "cmaq")
     note(f"the image's CCTM {model.get('version')} runs in place of {day.line.command[0]}")
     if day.line.dropped:
         note(f"aircask places the ranks, so the launch goes without: {' '.join(day.line.dropped)}")

@@ -49,6 +49,7 @@ def main(tool: str, argv: Sequence[str]) -> int:
     try:
         run = Run.of_this_process(os.environ)
         image = open_image(run.job.image)
+        image.refuse_unless(run.image_sha256)
         if tool not in CMAQ_PROGRAMS or tool in model_of(image, "cmaq")["executables"]:
             command = [*_in_image(run, image, argv), tool, *argv[1:]]
         else:

@@ -24,7 +24,7 @@ class Header(Grid):
 
 
 def read_header(path: Path) -> Header:
-    import netCDF4
+    from aircask._netcdf import netCDF4
 
     if not path.is_file():
         raise InputError(f"there is no {path}")
