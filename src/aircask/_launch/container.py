@@ -75,9 +75,13 @@ class Container:
                 env=start.environ,
                 start_new_session=True,
             )
-        for line in self._holder.stdout or ():
-            if line.strip().isdigit():
-                return int(line)
+        try:
+            for line in self._holder.stdout or ():
+                if line.strip().isdigit():
+                    return int(line)
+        except BaseException:  # a runtime that hangs does not notice that its input has closed
+            _process.end_group(self._holder)
+            raise
         self._holder.communicate()
         said = errors.read_text(errors="replace")
         log.debug("the container did not start: %s", said)
