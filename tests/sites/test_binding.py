@@ -19,6 +19,7 @@ USERS_BINDING = {
 @pytest.fixture(
     params=[
         "TaskPluginParam=Threads",
+        "TaskPluginParam=Sockets; NodeName=DEFAULT Sockets=2 CoresPerSocket=1",
         "TaskPluginParam=autobind=cores",
         "NodeName=DEFAULT CpuBind=core",
         "PartitionName=DEFAULT CpuBind=core",
@@ -26,7 +27,7 @@ USERS_BINDING = {
     ]
 )
 def one_node(request):
-    yield from started(Cluster(nodes=1, slurm_conf=[request.param]))
+    yield from started(Cluster(nodes=1, slurm_conf=request.param.split("; ")))
 
 
 def test_a_whole_node_and_then_the_half_that_a_neighbour_leaves(one_node, image):
