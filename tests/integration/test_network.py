@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from aircask._image.apptainer import locate_apptainer
 from aircask._paths import shipped
 from aircask._tune.open_mpi import COLLECTIVES, Algorithm, Rule, files_and_settings
 from aircask._tune.tuning import Tuning
@@ -21,7 +22,7 @@ BAD_START = {
     "OMPI_MCA_coll_tuned_bcast_algorithm": "3",
     "OMPI_MCA_coll_tuned_bcast_algorithm_segmentsize": "64",
 }
-CHAIN, RABENSEIFNER = Algorithm(2, 4, 512), Algorithm(6)
+CHAIN, RABENSEIFNER = Algorithm(2, 4), Algorithm(6)
 RULES = {
     "broadcast": [Rule(0, Algorithm()), Rule(1024, CHAIN), Rule(4096, Algorithm())],
     "allreduce": [Rule(0, Algorithm()), Rule(4096, RABENSEIFNER)],
@@ -168,8 +169,36 @@ def test_rules_replace_a_forced_algorithm_for_one_size_of_communicator(on_the_ho
         assert imposed(on_the_hosts_mpi(others, LOOK, tuned).stdout) == dict.fromkeys(OBEYED)
 
 
+@pytest.mark.parametrize("turn", range(3))
+@pytest.mark.slow
+def test_an_automatic_tuning_is_safe_for_mixed_datatypes_and_any_operation(
+    aircask, image, tmp_path, turn
+):
+    """Every algorithm has a size of its own, and each `turn` gives it another."""
+    if not shutil.which("mpicc"):
+        pytest.skip("no mpicc: install libopenmpi-dev")
+    source = Path(__file__).with_name("legal_collectives.c")
+    subprocess.run(["mpicc", "-o", tmp_path / "legal", source], check=True)
+    rules = {}
+    for name, collective in COLLECTIVES.items():
+        numbers = range(1, len(collective.algorithms) + 1)
+        every = [Algorithm(number, 4, segment) for segment in (0, 16) for number in numbers]
+        every = every[7 * turn :] + every[: 7 * turn]
+        rules[name] = [Rule(64 << index if index else 0, each) for index, each in enumerate(every)]
+    counts = [(16 << index) + 1 for index in range(len(rules["broadcast"]))]
+
+    shape, env = [image, "-n", 3 + turn, "--oversubscribe"], {"AIRCASK_CACHE": str(tmp_path)}
+    env["AIRCASK_APPTAINER"] = str(locate_apptainer())
+    tuned = json.loads(aircask("tune", *shape, "--seconds=0.1", "--json", env=env).stdout)
+    stored = Tuning(Path(tuned["source"]), tuned["shape"], rules)
+    stored.source.write_text(json.dumps(stored.document()))
+    done = aircask("run", *shape, "--", "./legal", *counts, cwd=tmp_path, env=env)
+    assert done.returncode == 0, done.stderr
+    assert "are left out" in done.stderr and "using the tuning" in done.stderr
+
+
 def test_every_algorithm_has_its_name_and_runs_when_asked(aircask, image, tmp_path):
-    tried = [(name, each) for name, one in COLLECTIVES.items() for each in one.worth_trying]
+    tried = [(name, each) for name, one in COLLECTIVES.items() for each in one.safe]
     listed = ",".join(":".join(map(str, (name, *each))) for name, each in tried)
     script = f"""
         aircask-probe --measure broadcast,allreduce --sizes 8,524288 --seconds 0 --try {listed} \

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import json
 import random
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -26,8 +27,8 @@ from aircask._tune.text import as_text
 from aircask._tune.tuning import Tuning, read_tuning
 
 MIB = 1 << 20
-NONE, BINOMIAL, SCATTER, FORCED = Algorithm(), Algorithm(6), Algorithm(8), Algorithm(3, 4, 64)
-RULES = {"broadcast": [Rule(0, NONE), Rule(MIB, SCATTER)], "allreduce": [Rule(0, NONE)]}
+NONE, BINOMIAL, KNOMIAL, FORCED = Algorithm(), Algorithm(6), Algorithm(7), Algorithm(2, 8)
+RULES = {"broadcast": [Rule(0, NONE), Rule(MIB, KNOMIAL)], "allreduce": [Rule(0, NONE)]}
 
 
 def plan_of(counts=(2, 2), fabric="tcp", cpu="EPYC", mpi="5.0.7", threads=1, gchp=False):
@@ -114,7 +115,7 @@ def tune(monkeypatch):
 
 def large_broadcasts_gain(factor, only_in_the_search=False):
     def cost(test, size, algorithm, searching):
-        wins = (test, algorithm) == ("broadcast", SCATTER) and size >= MIB
+        wins = (test, algorithm) == ("broadcast", KNOMIAL) and size >= MIB
         return 1 / factor if wins and (searching or not only_in_the_search) else 1
 
     return cost
@@ -122,7 +123,7 @@ def large_broadcasts_gain(factor, only_in_the_search=False):
 
 def test_only_the_sizes_that_gain_leave_the_default(tune):
     result, rules = tune(large_broadcasts_gain(4))
-    assert rules == RULES | {"broadcast": [Rule(0, NONE), Rule(MIB // 2, SCATTER)]}
+    assert rules == RULES | {"broadcast": [Rule(0, NONE), Rule(MIB // 2, KNOMIAL)]}
     gains = [p["default_us"] / p["best_us"] for p in result["sizes"] if p["chosen"]]
     assert gains == pytest.approx([4] * 3, rel=0.05)
     assert result["notes"] == []
@@ -193,15 +194,15 @@ def test_gchp_takes_no_sums_from_the_tuning_of_another_program(tune, monkeypatch
 
 
 def test_an_algorithm_that_gives_a_wrong_result_is_never_chosen(tune):
-    result, rules = tune(large_broadcasts_gain(4), wrong=[("broadcast", SCATTER)])
+    result, rules = tune(large_broadcasts_gain(4), wrong=[("broadcast", KNOMIAL)])
     assert rules is None
-    assert "wrong result: broadcast by scatter_allgather" in result["notes"][0]
+    assert "wrong result: broadcast by knomial" in result["notes"][0]
     with pytest.raises(AircaskError, match="allreduce of 16 B gave a wrong result"):
         tune(large_broadcasts_gain(4), wrong=[("allreduce", None)])
 
 
 def test_rules_that_are_not_obeyed_are_not_saved(tune):
-    with pytest.raises(AircaskError, match="ask for scatter_allgather, and it ran basic_linear"):
+    with pytest.raises(AircaskError, match="ask for knomial, and it ran basic_linear"):
         tune(large_broadcasts_gain(4), obeys=False)
     assert not cached_path(shape_of(plan_of(), {})).exists()
 
@@ -233,6 +234,17 @@ def test_opting_out(saved, monkeypatch):
     assert find_tuning(str(saved), plan_of(counts=(3, 3)), print) is None
     monkeypatch.setenv("OMPI_MCA_coll_tuned_bcast_algorithm", "1")
     assert find_tuning("auto", plan_of(), print) is None
+
+
+def test_a_tuning_of_the_first_release_opens_whole_and_is_made_safe_unless_named(saved):
+    shutil.copyfile(Path(__file__).parents[1] / "samples/tuning-format-1.json", saved)
+    stored = [NONE, BINOMIAL, Algorithm(4), Algorithm(6, 0, 32768), Algorithm(8), Algorithm(9)]
+    said = []
+    named, automatic = (find_tuning(how, plan_of(), said.append) for how in (str(saved), "auto"))
+    assert [rule.algorithm for rule in named.rules["broadcast"]] == stored
+    assert [rule.algorithm for rule in automatic.rules["broadcast"]] == stored[:2] + [NONE] * 4
+    assert automatic.rules["allreduce"] == named.rules["allreduce"] != [Rule(0, NONE)]
+    assert "used only because it was named" in said[0] and "are left out" in said[2]
 
 
 def test_a_site_can_tune_for_its_users(saved, tmp_path):
@@ -271,8 +283,8 @@ def test_windows_may_save_the_file(saved):
     [
         ('"format": 1', '"format": 2', "Upgrade aircask"),
         ('"kind": "tuning"', '"kind": "bench"', "neither a file of `aircask tune`"),
-        ('"number": 8', '"number": 10', "an algorithm of broadcast is 10"),
-        ('"number": 8', '"number": "8\\n1"', "not a whole number"),
+        ('"number": 7', '"number": 10', "an algorithm of broadcast is 10"),
+        ('"number": 7', '"number": "8\\n1"', "not a whole number"),
         (f'"from_bytes": {MIB}', '"from_bytes": 0', "must start at 0, and rise"),
         ('"allreduce"', '"gather"', "'gather' is not broadcast or allreduce"),
         ('"ranks": 4', '"tasks": 4', "'ranks' is missing"),

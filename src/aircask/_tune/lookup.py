@@ -15,6 +15,8 @@ from aircask._plan.run import Plan
 if TYPE_CHECKING:
     from aircask._tune.tuning import Tuning
 
+UNSAFE = "they make some legal programs hang, or give them wrong data"
+
 
 def shape_of(plan: Plan, environ: Mapping[str, str]) -> dict[str, Any]:
     """All that must be the same for a measurement to hold."""
@@ -52,6 +54,7 @@ def find_tuning(choice: str, plan: Plan, say: Callable[[str], None]) -> "Tuning 
     if path is None:
         return None
 
+    from aircask._tune.open_mpi import safe_rules
     from aircask._tune.tuning import LAST_BITS, read_tuning
 
     try:
@@ -69,6 +72,12 @@ def find_tuning(choice: str, plan: Plan, say: Callable[[str], None]) -> "Tuning 
     if tuning.ranks != plan.ranks:
         say(f"running without tuning: {path} is for {tuning.ranks} ranks, not {plan.ranks}")
         return None
+    if (safe := safe_rules(tuning.rules)) != tuning.rules:
+        if automatic:
+            say(f"some rules in {path} are left out, since {UNSAFE}. Run `aircask tune` again.")
+            tuning = tuning._replace(rules=safe)
+        else:
+            say(f"warning: some rules in {path} are used only because it was named: {UNSAFE}")
     if others := [key for key in shape if tuning.shape.get(key) != shape[key]]:
         say(f"{path} was measured with other {', '.join(others)}")
     say(f"using the tuning in {path}" + f"; {LAST_BITS}" * tuning.changes_sums)

@@ -31,7 +31,8 @@ class Collective(NamedTuple):
     name: str  # in Open MPI's parameters
     number: int  # in its rules files
     algorithms: tuple[str, ...]  # by number, from 1
-    worth_trying: tuple[Algorithm, ...]
+    # Those that are right for every legal program. No other is tried, or applied unasked.
+    safe: tuple[Algorithm, ...]
 
 
 Rules = Mapping[str, Sequence[Rule]]
@@ -51,11 +52,9 @@ COLLECTIVES = {
             "scatter_allgather",
             "scatter_allgather_ring",
         ),
-        (
-            *(Algorithm(number) for number in (1, 4, 5, 6, 7, 8, 9)),
-            *(Algorithm(2, 4, segment) for segment in (0, 32 * KIB, 256 * KIB)),
-            *(Algorithm(n, 0, segment) for n in (3, 4, 5, 6) for segment in (32 * KIB, 256 * KIB)),
-        ),
+        # None that cuts a message up, into segments or shares. Each rank would cut by its own
+        # datatype, and those may differ: the broadcast then hangs, or delivers wrong data.
+        (Algorithm(1), Algorithm(2, 4), *(Algorithm(number) for number in (3, 5, 6, 7))),
     ),
     "allreduce": Collective(
         "allreduce",
@@ -73,6 +72,23 @@ COLLECTIVES = {
         tuple(Algorithm(number) for number in (1, 2, 3, 6)),
     ),
 }
+
+
+def is_safe(operation: str, algorithm: Algorithm) -> bool:
+    numbers = {each.number for each in COLLECTIVES[operation].safe}
+    is_cut_up = operation == "broadcast" and algorithm.segment_bytes > 0
+    return algorithm.number == 0 or (algorithm.number in numbers and not is_cut_up)
+
+
+def safe_rules(rules: Rules) -> Rules:
+    """Where a rule's algorithm is not safe, the choice goes back to Open MPI."""
+    return {
+        operation: [
+            rule if is_safe(operation, rule.algorithm) else rule._replace(algorithm=Algorithm())
+            for rule in own
+        ]
+        for operation, own in rules.items()
+    }
 
 
 def describe(operation: str, algorithm: Algorithm) -> str:

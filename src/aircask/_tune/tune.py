@@ -92,7 +92,7 @@ class _Tuner:
         tried = [
             ":".join(map(str, (operation, *algorithm)))
             for operation, collective in COLLECTIVES.items()
-            for algorithm in collective.worth_trying
+            for algorithm in collective.safe
             if operation != "allreduce" or not self._rig.plan.steady_sums
         ]
         seconds = max(self._deadline - time.monotonic(), self._budget / 2) * SEARCH_SHARE
