@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 int main(int argc, char **argv)
 {
@@ -17,9 +16,7 @@ int main(int argc, char **argv)
         MPI_Abort(MPI_COMM_WORLD, 7);
     if (strcmp(mishap, "exit") == 0)
         exit(7);
-    if (strcmp(mishap, "killed-with-parent") == 0)
-        kill(getppid(), SIGKILL);
-    if (strncmp(mishap, "killed", 6) == 0)
+    if (strcmp(mishap, "killed") == 0)
         raise(SIGKILL);
     MPI_Barrier(MPI_COMM_WORLD);
     return MPI_Finalize();

@@ -33,6 +33,20 @@ def test_a_newer_library_that_the_login_node_lacks(lab, image, newer):
     assert (fabric["name"], fabric["provider"], fabric["proved"]) == ("tcp", "tcp;ofi_rxm", True)
 
 
+@pytest.mark.slow
+def test_the_record_has_the_library_that_the_program_itself_loaded(aircask, image, newer, tmp_path):
+    def record_of(script):
+        options = ["-n", 2, "--oversubscribe", "--fabric", "tcp", "--host-prefix", newer]
+        ran = aircask("run", image, *options, "--", "sh", "-c", script, cwd=tmp_path)
+        assert ran.returncode == 0, ran.stderr
+        record = json.loads((tmp_path / "aircask-run.json").read_text())
+        (loaded,) = (one for one in record["program"]["libraries"] if one["kind"] == "libfabric")
+        return record["fabric"]["netstack"], loaded["origin"], loaded["path"][: len(str(newer))]
+
+    assert record_of("aircask-probe --hello") == ("host", "host", str(newer))
+    assert record_of("LD_LIBRARY_PATH= aircask-probe --hello")[:2] == ("image", "image")
+
+
 def test_the_distributions_library(lab, image):
     query = ["dpkg-query", "--show", "--showformat=${Version}", "libfabric1"]
     release = re.match(r"\d+\.\d+", subprocess.run(query, capture_output=True, text=True).stdout)

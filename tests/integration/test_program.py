@@ -147,6 +147,6 @@ def test_a_rank_that_is_killed_with_its_shell_fails_a_job_for_good(site):
 @on(*ROUTES)
 def test_only_a_killed_rank_is_put_down_to_memory(site):
     compile_mishap(site, compiler="mpicc")
-    for mishap, status in {"killed": 137, "killed-with-parent": 137, "abort": 7, "exit": 7}.items():
+    for mishap, status in {"killed": 137, "abort": 7, "exit": 7}.items():
         ran = site.run("./mishap", mishap)
         assert (ran.returncode, "memory" in ran.stderr) == (status, status == 137), ran.stderr

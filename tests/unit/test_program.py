@@ -7,7 +7,7 @@ import pytest
 from aircask._facts.ranks import Seen
 from aircask._image.manifest import Library
 from aircask._launch import course
-from aircask._launch.watch import Failure, OtherMpi, Standstill
+from aircask._launch.watch import Abort, Failure, OtherMpi, Standstill
 from aircask._plan.program import Loaded, ProgramSeen, Traffic, corrected, describe
 from aircask._plan.proof import FabricInUse
 from aircask._plan.reasons import Bind
@@ -71,12 +71,14 @@ def test_the_deadline_runs_only_while_no_rank_works(plan, monkeypatch, told, sec
         ([(137, "killed"), (143, "stopped")], 137),
         ([(143, "stopped"), (137, "killed")], None),
         ([(137, "killed"), (7, "own")], 7),
-        ([(137, "own"), (14, "own")], 137),
+        ([(), (14, "own"), (137, "own")], 137),
+        ([(137, "killed"), (), (14, "own")], 137),
+        ([(), (137, "killed"), (), (7, "own")], 7),
     ],
 )
 def test_ranks_that_the_launcher_cleared_away_are_not_the_cause(plan, failures, status):
     run = course.Course(plan)
-    run.take((node, Failure(0, *failure)) for node, failure in enumerate(failures))
+    run.take((0, Failure(0, *failure) if failure else Abort(0)) for failure in failures)
     found, words = run.cause(interrupted=False) or (None, "")
     assert (found, "memory" in words) == (status, status == 137)
 

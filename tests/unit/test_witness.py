@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from aircask._launch.watch import Failure, OtherMpi, Standstill, Watch
+from aircask._launch.watch import Abort, Failure, OtherMpi, Standstill, Watch
 from aircask._paths import shipped
 
 pytestmark = pytest.mark.skipif(not shutil.which("mpicc"), reason="needs mpicc")
@@ -146,7 +146,8 @@ def test_how_a_rank_ended(tmp_path, lines, stop, failure):
     for line in lines:
         node.write(1, *line)
     node.pipes[1].close()
-    assert node.close()[1] == [Failure(1, *failure)]
+    aborts = [Abort(1) for line in lines if line[0] == "aborting"]
+    assert node.close()[1] == [*aborts, Failure(1, *failure)]
 
 
 def test_only_a_rank_counts_as_asking_for_pmi(tmp_path):

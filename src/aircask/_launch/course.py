@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from aircask._errors import AircaskError
-from aircask._launch.watch import KILLED, Failure, News, OtherMpi, Standstill
+from aircask._launch.watch import KILLED, Abort, Failure, News, OtherMpi, Standstill
 from aircask._plan.program import planned_mpi
 from aircask._plan.run import Plan
 from aircask._process import patience
@@ -23,6 +23,7 @@ class Course:
         self._plan = plan
         self._standstills: dict[int, Standstill] = {}
         self._changed = time.monotonic()
+        self._failed_before_abort: int | None = None
         self.failures: list[tuple[int, Failure]] = []  # each with its node's index, as they came
         self.error: AircaskError | None = None
         self.has_stalled = False
@@ -32,6 +33,9 @@ class Course:
             log.debug("%s: %s", self._plan.nodes[index].name, news)
             if isinstance(news, Failure):
                 self.failures.append((index, news))
+            elif isinstance(news, Abort):
+                if self._failed_before_abort is None:
+                    self._failed_before_abort = len(self.failures)
             elif isinstance(news, OtherMpi):
                 self.error = self.error or self._other_mpi(index, news)
             else:
@@ -62,10 +66,15 @@ class Course:
             )
 
     def cause(self, interrupted: bool) -> tuple[int, str] | None:
-        """The status of the rank that made the step fail, and words for it."""
-        causes = [told for told in self.failures if told[1].how == "own"]
-        if not interrupted:
-            causes += [told for told in self.failures[:1] if told[1].how == "killed"]
+        """The status of the rank that made the step fail, and words for it.
+
+        The order of the news is not enough. Ranks abort as soon as a peer is killed, and Slurm
+        kills all of them, with their shells, as soon as one fails.
+        """
+        own = [told for told in self.failures if told[1].how == "own"]
+        killed = [told for told in self.failures[:1] if told[1].how == "killed" and not interrupted]
+        causes = [told for told in own if told[1].status == KILLED]
+        causes += killed + own if self._failed_before_abort else own + killed
         if not causes:
             return None
         index, (rank, status, _) = causes[0]

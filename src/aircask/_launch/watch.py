@@ -34,6 +34,12 @@ class Failure(NamedTuple):
     how: Literal["own", "stopped", "killed"]
 
 
+class Abort(NamedTuple):
+    """MPI is about to ask the launcher to kill every rank."""
+
+    local_rank: int
+
+
 class OtherMpi(NamedTuple):
     local_rank: int
     program: str
@@ -48,7 +54,7 @@ class Standstill(NamedTuple):
     ended: tuple[int, ...] = ()
 
 
-News = Failure | OtherMpi | Standstill
+News = Failure | Abort | OtherMpi | Standstill
 
 
 class Watch(threading.Thread):
@@ -134,11 +140,12 @@ class Watch(threading.Thread):
                     if path:
                         self._loaded[kind, path].add(rank)
             case ["other", _, program, library, name]:
-                self._tell(OtherMpi(rank, program, library, name))
+                self._tell(OtherMpi(rank, program, library, " ".join(name.split())))
             case ["other", *_]:  # with a tab or a line break in a path
                 self._tell(OtherMpi(rank, "the program", repr(line), ""))
             case ["aborting", _, status, *_]:
                 self._aborting[rank] = int(status)
+                self._tell(Abort(rank))
             case ["ended", status, how] if int(status) == KILLED and self._aborting.get(rank):
                 self._end(rank, self._aborting[rank], how)
             case ["ended", status, how]:
