@@ -54,7 +54,8 @@ def make_folder(path: Path, made_from: Iterable[Path]) -> None:
     sources = list(made_from)
     for kept in NARROWER[1:]:
         if not _is_closed_enough(path, ENTER, sources):
-            path.chmod(path.stat().st_mode & kept)
+            with suppress(PermissionError):  # a colleague's, where our files' own modes must do
+                path.chmod(path.stat().st_mode & kept)
 
 
 def is_private(path: Path) -> bool:

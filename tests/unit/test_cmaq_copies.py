@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -70,7 +71,7 @@ def test_against_tcsh(tmp_path, seed):
     plain = after("plain", tmp_path / "plain.csh")
     assert plain[:2] == (0, b"")
     for replays in (False, True):
-        write_copy(text, tmp_path / "copy.csh", state, replays=replays)
+        write_copy(text, Path(__file__), tmp_path / "copy.csh", state, replays=replays)
         assert after(f"live {replays}", tmp_path / "copy.csh") == plain
     (state / "replay").mkdir()
     (state / "replay/on").touch()

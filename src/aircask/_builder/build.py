@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from aircask._access import make_folder
 from aircask._builder import checkouts, locks
 from aircask._builder.base import prepare_base
 from aircask._builder.changes import REPOSITORY, write_repository
@@ -136,7 +137,7 @@ def _workshop(request: Request, means: Means) -> Iterator[_Workshop]:
     if request.efa_installer:
         version += "-efa"
     home = cache_dir() / "build" / f"{request.name}-{version}-{engine.name}"
-    home.mkdir(parents=True, exist_ok=True)
+    make_folder(home, request.own_files)
     progress = Progress(home / "build.log", means.show, means.verbose)
 
     with _turn(progress), tempfile.TemporaryDirectory(prefix="aircask-build-") as folder:
@@ -213,8 +214,8 @@ def build_image(request: Request, means: Means, output: Path) -> Built:
             (shop.context / "cache").rmdir()
             copy_folder(means.cache.folder, shop.context / "cache")
         kept = _pack(shop, shop.build(f"building {shop.tag}", shop.tag))
-        with replacing(output) as partial:
-            shutil.copy(kept, partial)
+        with replacing(output, request.own_files, 0o777) as partial:
+            shutil.copyfile(kept, partial)
     with output.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     size = output.stat().st_size
@@ -235,5 +236,5 @@ def write_lock(request: Request, means: Means, output: Path) -> None:
         solved = shop.scratch / "out"
         solved.mkdir()
         shop.run_install("writing the lock", "lock", {solved: "/build/out"})
-        with replacing(output) as partial:
+        with replacing(output, request.own_files) as partial:
             partial.write_text(locks.stamped(request, solved / "spack.lock"))

@@ -41,6 +41,12 @@ class Request:
     added: tuple[str, ...] = ()  # Spack specs or Debian packages, as the stack is
 
     @property
+    def own_files(self) -> list[Path]:
+        """What the user gave, parts of which stay in the image and in the build's log."""
+        code = (self.model.source, *self.model.patches) if self.model else ()
+        return [*self.configs, *filter(None, code)]
+
+    @property
     def needs(self) -> list[StackNeeds]:
         tables = (r.spack if self.stack == "spack" else r.debian for r in self.recipes)
         return [table for table in tables if table]

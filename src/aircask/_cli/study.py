@@ -67,7 +67,8 @@ def command(
         summary["needs"].insert(0, f"The {study.image} image at {image}, or else --image.")
     files = study_files(jobs, request) | {"README.txt": f"{as_text(summary)}\n"}
     if not dry_run:
-        for moved in write_setup(Setup(files, ()), folder):
+        own_file = [Path(name)] if name.strip().casefold().endswith(".toml") else []
+        for moved in write_setup(Setup(files, ()), folder, own_file):
             say(f"a file that differed is now {moved}")
         for one in jobs:
             if not needs_init(one):

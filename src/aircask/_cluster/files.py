@@ -1,5 +1,6 @@
 """What both clouds share: a set of files, made from runscripts/clusters and written to a folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -44,7 +45,7 @@ def installer() -> str:
     return (shipped("runscripts") / "clusters" / INSTALLER).read_text(encoding="utf-8")
 
 
-def write_setup(setup: Setup, folder: Path) -> list[Path]:
+def write_setup(setup: Setup, folder: Path, made_from: Sequence[Path] = ()) -> list[Path]:
     """Returns the new names of the files that were in the way: the user may have edited them."""
     moved = []
     for name, text in setup.files.items():
@@ -53,10 +54,8 @@ def write_setup(setup: Setup, folder: Path) -> list[Path]:
             path.parent.mkdir(parents=True, exist_ok=True)
             if path.is_file() and path.read_bytes() == text.encode():
                 continue
-            with replacing(path) as scratch:
+            with replacing(path, made_from, 0o777 if path.suffix == ".sh" else 0o666) as scratch:
                 scratch.write_text(text, encoding="utf-8")
-                if path.suffix == ".sh":
-                    scratch.chmod(0o755)
                 if path.exists():
                     # At the top, because CycleCloud runs whatever lies among its scripts.
                     names = (folder / f"{path.name}.{number}.old" for number in count(1))

@@ -50,7 +50,8 @@ def draw_map(files: Sequence[FileResult], at: Mapping[str, int], target: Path) -
         index = _chosen_plane(a, spot.index if spot else (0,) * a.ndim, at)
         plane = _read_plane(a, b, index)
         title = ", ".join([result.name, *places.along(a, index)])
-    with style.plot_style(), replacing(target) as scratch, np.errstate(all="ignore"):
+    sources = [file.a, file.b]
+    with style.plot_style(), replacing(target, sources) as scratch, np.errstate(all="ignore"):
         figure = _figure(plane, title, result.units, _tell_apart(file.a, file.b))
         figure.savefig(scratch, format=target.suffix[1:].lower(), dpi=DPI)
     return title

@@ -118,5 +118,5 @@ def _read_once(path: Path, remember: bool, expected: str | None = None) -> tuple
     with suppress(OSError):  # compute nodes may see the cache read-only
         memo.parent.mkdir(parents=True, exist_ok=True)
         known = {"stamp": stamp, "sif_sha256": checksum, "manifest": manifest}
-        write_atomically(memo, json.dumps(known))
+        write_atomically(memo, json.dumps(known), [path])
     return checksum, manifest

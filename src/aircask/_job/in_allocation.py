@@ -1,7 +1,9 @@
 """The job as it really is: its command line, its batch script, and the nodes that it was given."""
 
+import filecmp
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +29,24 @@ def job_here(
     rundir = working_directory(os.environ)
     job = parse_job(document, rundir, SOURCE)
     if batch_script:
+        running = os.environ.get("OLDPWD", rundir) / batch_script
         try:
-            script = (os.environ.get("OLDPWD", rundir) / batch_script).read_text(encoding="utf-8")
+            script = running.read_text(encoding="utf-8")
             job = parse_job(document | read_back(script, job), rundir, str(batch_script))
         except (InputError, OSError, ValueError) as error:
             say(f"the record will lack the script's own lines: {error}")
+        job = job.model_copy(update={"read_from": _originals(running, rundir)})
     return job if job.ranks_per_node else filling(job, read_machine_of_job(os.environ))
+
+
+def _originals(script: Path, rundir: Path) -> tuple[Path, ...]:
+    """Slurm runs a copy that only its owner can read. So that one counts if no other is found."""
+    found = []
+    for path in rundir.glob("*"):
+        with suppress(OSError):
+            if filecmp.cmp(path, script, shallow=False):
+                found.append(path)
+    return tuple(found or [script])
 
 
 def _shape() -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The job file's keys. docs/jobs.md describes each."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationInfo
@@ -107,6 +108,12 @@ class Job(Table):
     study: Annotated[dict[str, Any], BeforeValidator(values.plain)] = Field(default_factory=dict)
     # The model's own table, under the name that it has in the file.
     tables: dict[str, Table] = Field(default_factory=dict, exclude=True)
+    # The job file, or what was written from it. No file made from the job gets more readers.
+    read_from: tuple[Path, ...] = Field(default=(), exclude=True)
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return (*self.read_from, *filter(None, [self.script]))
 
     @property
     def ranks(self) -> int | None:

@@ -18,7 +18,7 @@ from aircask._toml import read_text, read_toml
 
 MAX_MISTAKES = 20
 MAX_ENTRIES = 1000
-JOB_KEYS = ("format", *(key for key in Job.model_fields if key != "tables"))
+JOB_KEYS = ("format", *(key for key, field in Job.model_fields.items() if not field.exclude))
 MODELS_KEYS = ("command", "script")
 MISPLACED = "this is the job's own key. Move it above the first table."
 
@@ -28,7 +28,8 @@ Validated = TypeVar("Validated", bound=Table)
 
 
 def read_job(path: Path) -> Job:
-    return parse_job(read_toml(path), path.absolute().parent, str(path), read_text(path))
+    job = parse_job(read_toml(path), path.absolute().parent, str(path), read_text(path))
+    return job.model_copy(update={"read_from": (path.absolute(),)})
 
 
 def parse_job(document: Mapping[str, Any], folder: Path, source: str, text: str = "") -> Job:

@@ -37,7 +37,7 @@ class Run:
         self.launches.mkdir(parents=True, exist_ok=True)
         saved: dict[str, object] = {"job": self.job.document(), "binds": list(map(str, self.binds))}
         saved["image_sha256"] = self.image_sha256
-        write_atomically(self.state / "run.json", json.dumps(saved))
+        write_atomically(self.state / "run.json", json.dumps(saved), self.job.sources)
 
     @classmethod
     def of_this_process(cls, environ: Mapping[str, str]) -> "Run":
@@ -48,8 +48,9 @@ class Run:
             raise AircaskError("this runs only inside a job that `aircask submit` queued")
         file = Path(environ[STATE_VARIABLE]) / "run.json"
         saved = json.loads(file.read_text())
+        job = parse_job(saved["job"], file.parent, str(file))
         return cls(
-            parse_job(saved["job"], file.parent, str(file)),
+            job.model_copy(update={"read_from": (file,)}),
             (*map(Path, saved["binds"]),),
             saved.get("image_sha256"),
         )

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from aircask import _process
+from aircask._access import create
 from aircask._errors import InputError
 from aircask._job.run import Run
 from aircask._models.interface import Ending, Segment
@@ -28,6 +29,8 @@ def run_segment(
     for stale in run.launches.iterdir():
         stale.unlink()
     workdir = segment.workdir or run.job.rundir
+    if segment.log and not os.path.lexists(segment.log):
+        create(segment.log, run.job.sources)  # a script may print its lines and variables
     with ExitStack() as stack:
         log = stack.enter_context(segment.log.open("ab")) if segment.log else None
         process = _process.start(

@@ -31,7 +31,7 @@ def submit(job: Job, image: Image, name: str) -> tuple[str, Path, Path | None]:
     if script.exists() and script.read_bytes() != text.encode():
         earlier = dated_name(script, script.stat().st_mtime)
         script.rename(earlier)
-    write_atomically(script, text)
+    write_atomically(script, text, job.read_from)
     job_id = slurm.queue(script, sbatch_options(job), os.environ)
     if job.rerun and (file := job_file(job.rundir, job.rerun + 1)).exists():
         later = filling_instance(read_job(file))

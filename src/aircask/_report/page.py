@@ -55,7 +55,7 @@ def write_page(report: Report, page: Path | None, plot_folder: Path | None) -> l
         plot_folder.mkdir(parents=True, exist_ok=True)
         files |= {plot_folder / f"{p.name}.svg": p.svg for s in sections for p in s.plots}
     for path, text in files.items():
-        write_atomically(path, text)
+        write_atomically(path, text, report.sources)
     return list(files)
 
 

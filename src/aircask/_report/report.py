@@ -25,6 +25,7 @@ class Report:
     deadline: float | None
     errors: Sequence[Unread]
     skipped: Sequence[Unread]
+    sources: Sequence[Path] = ()
 
 
 def make_report(
@@ -50,6 +51,7 @@ def make_report(
         deadline,
         files.errors,
         files.skipped,
+        [*files.contents, *(Path(log) for run in runs for log in run.log_paths)],
     )
 
 

@@ -63,7 +63,7 @@ def prepare(run: Run) -> Segment | None:
     notes += [*course.notes, *filter(None, warnings)]
     notes += set_aside(find_leftovers(remaining, finished.days), "an earlier attempt")
     log = dated_name(job.rundir / f"{script.stem}.log", time.time())
-    write_copy(course.text, folder / host.COPY, folder, replays=bool(finished.days))
+    write_copy(course.text, script, folder / host.COPY, folder, replays=bool(finished.days))
     progress.clear_steps(folder)
     settings = settings_checksum(read_script(script))
     if finished.days:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from aircask._access import make_folder
 from aircask._errors import InputError
 from aircask._models.cmaq.csh.instrument import FOLDER_VARIABLE, instrumented, runs_days
 from aircask._models.cmaq.csh.syntax import Unreadable, encoded, read_script, with_code_replaced
@@ -48,8 +49,9 @@ def shell_flags(script: Path, text: str) -> list[str]:
 
 
 def write_copy(
-    text: str, copy: Path, folder: Path, *, replays: bool, role: str = "job", name: str = ""
+    text: str, source: Path, copy: Path, folder: Path, *, replays: bool, role: str = "job"
 ) -> None:
+    name = "" if role == "job" else source.name
     tools = folder / "bin"
     # What an editor's terminal typed before the first line would count as commands not found.
     text = re.sub(r"\A[^#\s]+(?=#!)", "", text)
@@ -64,7 +66,7 @@ def write_copy(
     )
     text = with_code_replaced(text, r"\$0(?!\d)|\$\{0\}", f"${{{SCRIPT_VARIABLE}}}")
     copy.parent.mkdir(exist_ok=True)
-    with replacing(copy) as scratch:
+    with replacing(copy, [source]) as scratch:
         scratch.write_bytes(encoded(text.removesuffix("\n") + "\n"))
 
 
@@ -86,11 +88,12 @@ def _copy_of(script: str, role: str, folder: Path, replays: bool) -> str:
     copy = folder / "copies" / hashlib.sha256(encoded(f"{role} {path}")).hexdigest()[:16]
     try:
         text = read_script(path)
+        make_folder(folder, [path])  # what it sets and prints reaches the ledger and the logs
         if replays and role == "called" and not runs_days(text):
             return os.devnull
         if role == "sourced" and not _needs_a_copy(path, text, replays):
             return script
-        write_copy(text, copy, folder, replays=replays, role=role, name=path.name)
+        write_copy(text, path, copy, folder, replays=replays, role=role)
     except (InputError, Unreadable) as reason:
         if not replays or not path.is_file():
             return script  # csh has its own words for it

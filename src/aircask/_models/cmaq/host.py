@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+from aircask._access import make_folder
 from aircask._errors import AircaskError
 from aircask._image.reading import open_image
 from aircask._job.run import Run
@@ -40,6 +41,7 @@ def set_up(run: Run, text: str) -> Segment:
     """All that the script needs but its copy, which `copies.write_copy` makes at COPY."""
     script, folder = script_of(run.job), folder_of(run.job)
     tools, programs = folder / "bin", folder / "programs"
+    make_folder(folder, run.job.sources)
     for made in (tools, programs):
         shutil.rmtree(made, ignore_errors=True)
         made.mkdir(parents=True)

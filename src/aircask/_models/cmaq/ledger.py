@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal, Self
 
+from aircask._access import make_folder
 from aircask._errors import InputError
 from aircask._job.job import Job
 from aircask._job.run import Run
@@ -150,8 +151,9 @@ class Ledger:
                 )
 
     def write(self, job: Job) -> None:
-        _path(job).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(_path(job), json.dumps({"format": FORMAT, **asdict(self)}, indent=1))
+        make_folder(folder_of(job), job.sources)
+        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=1)
+        write_atomically(_path(job), text, job.sources)
 
 
 def folder_of(job: Job) -> Path:

@@ -34,11 +34,12 @@ from aircask._models.cmaq.finished import (
     forgotten_variable,
     refuse_other_launches,
 )
-from aircask._models.cmaq.forecast import MAX_LAUNCHES
+from aircask._models.cmaq.forecast import MAX_LAUNCHES, script_of
 from aircask._models.cmaq.ledger import Entry, Ledger, folder_of
 from aircask._models.cmaq.mpirun_line import read_launch
 from aircask._models.cmaq.table import CmaqTable
 from aircask._models.interface import Segment
+from aircask._paths import write_atomically
 
 SECONDS_TO_A_LAUNCH = 300
 TICK_SECONDS = 0.02
@@ -68,7 +69,7 @@ def rehearsed(
             raise cannot_resume(table.adopt, obstacle)
         return course, ()
 
-    write_copy(course.text, folder / host.COPY, folder, replays=True)
+    write_copy(course.text, script_of(run.job), folder / host.COPY, folder, replays=True)
     progress.keep_ways_out(folder)
     if table.adopt:
         (folder / "remembered").unlink(missing_ok=True)
@@ -150,6 +151,7 @@ def _rehearse(run: Run, segment: Segment, ledger: Ledger, is_foreseen: bool) -> 
     for name, text in {"count": "0\n", "output": OUTPUT, "on": ""}.items():
         (replay / name).write_text(text)
     run.save()  # for the I/O API's tools, with which some scripts work out their dates
+    write_atomically(folder / "rehearsal.log", "", run.job.sources)
     with (folder / "rehearsal.log").open("wb") as log:
         process = _process.start(
             segment.command,

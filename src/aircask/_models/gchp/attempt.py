@@ -42,7 +42,8 @@ def prepare(run: Run) -> Segment | None:
     length = Length.between(start, aim)
     if rundir.script:
         copy = run.state / SCRIPT
-        write_config(copy, configure.script_for(rundir, rundir.script, layout, nodes, length))
+        text = configure.script_for(rundir, rundir.script, layout, nodes, length)
+        write_config(copy, text, [rundir.script.path])
         binds = binds_for([job.rundir, rundir.restart(start), *rundir.configuration()])
         notes += configure.run_script(open_image(job.image), copy, job.rundir, binds)
     configure.write_rc_files(rundir, layout, nodes, length)

@@ -35,8 +35,9 @@ class Ledger:
 
     def write(self, rundir: RunDir) -> None:
         (rundir.path / STATE_FOLDER).mkdir(exist_ok=True)
-        write_atomically(rundir.path / LEDGER, json.dumps(asdict(self), default=packed))
-        write_atomically(rundir.path / FIRST_DATE, packed(self.begin) + "\n")
+        dates = list(filter(Path.exists, [rundir.cap_restart]))
+        write_atomically(rundir.path / LEDGER, json.dumps(asdict(self), default=packed), dates)
+        write_atomically(rundir.path / FIRST_DATE, packed(self.begin) + "\n", dates)
 
 
 def read_ledger(rundir: RunDir) -> Ledger:

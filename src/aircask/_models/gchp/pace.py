@@ -32,7 +32,9 @@ class Pace:
 
     def write(self, job: Job) -> None:
         with suppress(OSError):  # it only saves time
-            write_atomically(job.rundir / PACE, json.dumps({_set_up(job): asdict(self)}))
+            write_atomically(
+                job.rundir / PACE, json.dumps({_set_up(job): asdict(self)}), job.sources
+            )
 
 
 def _set_up(job: Job) -> str:

@@ -4,7 +4,7 @@ The readers take any line ends, blanks and letter case. What aircask sets, it wr
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,8 +25,8 @@ def read_config(path: Path) -> str:
     return read_text(path, MAX_BYTES, errors="surrogateescape")
 
 
-def write_config(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def write_config(path: Path, text: str, made_from: Iterable[Path] = ()) -> None:
+    with replacing(path, made_from) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
