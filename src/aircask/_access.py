@@ -58,6 +58,12 @@ def make_folder(path: Path, made_from: Iterable[Path]) -> None:
                 path.chmod(path.stat().st_mode & kept)
 
 
+def is_closed(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_mode & 0o077 == 0
+    return False
+
+
 def is_private(path: Path) -> bool:
     """Whether its owner has closed this very file, which a umask that closes all files does not."""
     with suppress(OSError):

@@ -40,9 +40,22 @@ def test_a_hybrid_job_runs_where_the_plan_put_it(job):
     assert (record["study"], record["logs"]) == (study, [f"slurm-{job.id}.out"])
     assert [segment["status"] for segment in record["segments"]] == ["completed"]
     assert [path.name for path in job.folder.glob("aircask-run*")] == ["aircask-run.json"]
+    assert (job.folder / "aircask-run.json").stat().st_mode & 0o777 == 0o644
 
     job.aircask("run", job.image, "-n", "1", "--record", "bare.json", "--", "true", check=True)
     assert set(json.loads((job.folder / "bare.json").read_text())) - set(record) == {"options"}
+
+
+@pytest.mark.slow
+def test_nobody_else_can_read_the_secrets_of_a_private_job_file(job):
+    secrets = {"setup": ["export ONE=swordfish-1"], "env": {"APPTAINERENV_TWO": "swordfish-2"}}
+    check = ["sh", "-c", 'test "${ONE#*-}${TWO#*-}" = 12']
+    job.write(model="command", command=check, ranks_per_node=1, **secrets)
+    job.lab.run(["sh", "-c", "umask 077; cat job.toml > own; mv -f own job.toml"], cwd=job.folder)
+    assert job.submit().wait() == "COMPLETED", job.log
+    files = (path for path in job.folder.rglob("*") if path.is_file())
+    modes = {p.name: p.stat().st_mode & 0o777 for p in files if b"swordfish" in p.read_bytes()}
+    assert {"job.sbatch", "run.json"} < modes.keys() and set(modes.values()) == {0o600}
 
 
 def test_text_stays_text_in_slurm_in_the_shell_and_in_the_record(job):

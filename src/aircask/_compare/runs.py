@@ -13,8 +13,8 @@ from aircask._compare.pairing import Say, Side, pair_files
 from aircask._compare.result import Comparison, FileResult, Verdict, worst
 from aircask._compare.text import passed_over
 from aircask._errors import InputError
-from aircask._record.differences import differences
 from aircask._record.reader import read_record, record_in
+from aircask._record.unknowns import with_unknowns
 
 MOST_NAMED = 5
 RUNS = {"record", "folder"}
@@ -85,7 +85,7 @@ def _compare_runs(a: Side, b: Side, options: Options, say: Say) -> Comparison:
     if a.record and b.record:
         setup = [
             {"name": one.name, "a": one.before, "b": one.after, "effect": one.effect}
-            for one in differences(a.record, b.record)
+            for one in with_unknowns(a.record, b.record)
         ]
     return Comparison(*_judged(files, remarks), files, setup, passed)
 

@@ -22,7 +22,9 @@ def as_text(comparison: Comparison) -> str:
             f"  {one['name']}: {one['a']} in A, {one['b']} in B ({EFFECTS[one['effect']]})"
             for one in comparison.setup
         ]
-        parts.append(["The set-up differs:", *changes] if changes else ["The set-up is the same."])
+        is_sure = any(one["a"] != one["b"] for one in comparison.setup)
+        heading = "The set-up differs:" if is_sure else "The set-up may differ:"
+        parts.append([heading, *changes] if changes else ["The set-up is the same."])
     passed = [
         f"Not compared: {passed_over({reason: names})} "
         f"({', '.join(names[:MOST_NAMED])}{', ...' * (len(names) > MOST_NAMED)})."

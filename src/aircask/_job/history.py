@@ -16,6 +16,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
+from aircask._access import is_closed
 from aircask._errors import AircaskError
 from aircask._job.job import Job
 from aircask._job.run import Run
@@ -56,6 +57,9 @@ class History:
         name = f"{job.model}.{job.script.name}" if job.script else job.model
         self._path = Run(job).state / "history" / f"{name}.json"
         self._files = Files(job.rundir, censor, say)
+        # As after `chmod -R go-rwx`. A command's files may be anything, and stay private.
+        is_all_closed = all(map(is_closed, (job.rundir, *job.sources)))
+        self._files.closed_as_a_whole = is_all_closed and not self._is_command
         self._watch: Watch | None = None  # from this job's first segment on
         self._found: list[Seen] = []
         self._present: list[Path] = []  # the outputs, before the model prepared a segment
@@ -69,6 +73,12 @@ class History:
     @property
     def files(self) -> RecordedFiles:
         return self._saved.known.files
+
+    @property
+    def sources(self) -> list[Path]:
+        """What a file that shows the history is made from."""
+        saved = filter(Path.exists, [self._path])
+        return [*self._job.sources, *self._files.sources, *saved]
 
     def load(self) -> None:
         try:
@@ -328,7 +338,7 @@ class History:
 
     def _save(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._path, json.dumps(as_document(self._saved)))
+        write_atomically(self._path, json.dumps(as_document(self._saved)), self.sources)
 
 
 def _some(names: list[str]) -> list[str]:

@@ -188,7 +188,7 @@ class JobRecord:
         if not self._is_ours:
             move_aside(self._path)
             self._is_ours = True
-        write_atomically(self._path, record_text(self.content, self._censor))
+        write_atomically(self._path, record_text(self.content, self._censor), self._history.sources)
 
     def _simulated_days(self) -> float | None:
         """By this job alone, so that it goes with wall_seconds."""

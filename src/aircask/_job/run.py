@@ -10,7 +10,7 @@ from aircask._errors import AircaskError
 from aircask._job.job import Job
 from aircask._paths import write_atomically
 from aircask._process import AIRCASK
-from aircask._record.variables import STATE_VARIABLE
+from aircask._record.variables import SAVED_JOB, STATE_VARIABLE
 
 STATE_FOLDER = ".aircask"
 
@@ -37,7 +37,7 @@ class Run:
         self.launches.mkdir(parents=True, exist_ok=True)
         saved: dict[str, object] = {"job": self.job.document(), "binds": list(map(str, self.binds))}
         saved["image_sha256"] = self.image_sha256
-        write_atomically(self.state / "run.json", json.dumps(saved), self.job.sources)
+        write_atomically(self.state / SAVED_JOB, json.dumps(saved), self.job.sources)
 
     @classmethod
     def of_this_process(cls, environ: Mapping[str, str]) -> "Run":
@@ -46,7 +46,7 @@ class Run:
 
         if STATE_VARIABLE not in environ:
             raise AircaskError("this runs only inside a job that `aircask submit` queued")
-        file = Path(environ[STATE_VARIABLE]) / "run.json"
+        file = Path(environ[STATE_VARIABLE]) / SAVED_JOB
         saved = json.loads(file.read_text())
         job = parse_job(saved["job"], file.parent, str(file))
         return cls(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
+from aircask._access import is_private
 from aircask._record.checksums import checksums
 from aircask._record.credentials import Censor, is_secret_file
 from aircask._record.types import File, RecordedFiles
@@ -29,6 +30,7 @@ class Files:
         self.workdir, self._real_workdir = workdir, workdir.resolve()
         self._censor, self._say = censor, say
         self.stop = Event()  # once set, large files get only checksums that are remembered
+        self.closed_as_a_whole = False  # then no mode in the working directory singles a file out
         self.take(RecordedFiles())
 
     def take(self, content: RecordedFiles) -> None:
@@ -49,6 +51,12 @@ class Files:
             yield self.content
         finally:
             self.content, self.stop = content, stop
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files whose text is here. Of one that is gone, the last writing has kept the mode."""
+        entries = (e for e in self.content.configuration if any(v.text for v in e.versions))
+        return list(filter(os.path.exists, (self.workdir / entry.path for entry in entries)))
 
     def add_configuration(self, paths: Iterable[Path]) -> None:
         entries = self.content.configuration
@@ -79,7 +87,7 @@ class Files:
     def set_outputs(self, paths: Iterable[Path]) -> None:
         self.content.outputs = []
         entries = self._new(paths, ["outputs"])
-        self._add_checksums(entries)
+        self._add_checksums(entries, are_outputs=True)
         self.content.outputs += entries.values()
         written = {entry.path for entry in entries.values()}
         for entry in self.content.inputs:
@@ -140,7 +148,7 @@ class Files:
             raw = path.read_bytes()
         except OSError:
             return False
-        if b"\0" in raw or is_secret_file(path.name):
+        if b"\0" in raw or is_secret_file(path.name) or self._is_private(path):
             return False
         try:
             text = raw.decode()
@@ -149,10 +157,13 @@ class Files:
         entry.text = self._censor.text(text)
         return True
 
-    def _add_checksums(self, entries: dict[Path, File]) -> None:
+    def _add_checksums(self, entries: dict[Path, File], are_outputs: bool = False) -> None:
         wanted = []
         for path, entry in entries.items():
-            if (entry.size or 0) <= GUESSABLE_BYTES and self._is_private(path):
+            # An output's mode tells nothing, since mkstemp closes every file that it makes.
+            if (entry.size or 0) <= GUESSABLE_BYTES and (
+                self._holds_a_secret(path) or (not are_outputs and self._is_private(path))
+            ):
                 self.leave_out(f"the checksum of {entry.path}, which may hold a credential")
                 entry.size = None
             else:
@@ -165,6 +176,10 @@ class Files:
             self.leave_out(CUT_OFF if self.stop.is_set() else unreadable)
 
     def _is_private(self, path: Path) -> bool:
+        is_one_of_all = self.closed_as_a_whole and path.is_relative_to(self.workdir)
+        return not is_one_of_all and is_private(path)
+
+    def _holds_a_secret(self, path: Path) -> bool:
         with suppress(OSError):
             text = path.read_bytes().decode("latin-1")
             return is_secret_file(path.name) or self._censor.text(text) != text

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 STATE_VARIABLE = "AIRCASK_JOB_STATE"
+SAVED_JOB = "run.json"  # in the folder that it names
 RERUN_VARIABLE = "AIRCASK_RERUN_OF"
 FOR_THE_CONTAINER = ("APPTAINERENV_", "SINGULARITYENV_")
 # These describe a site's network, so a rerun leaves them to the site that it runs on.

@@ -163,7 +163,10 @@ class Recorder:
     def _write(self) -> None:
         if self._stream:  # it gets the last version alone
             return
-        write_atomically(self._running, record_text(self.content, self._censor))
+        sources = self._watched[1].sources if self._watched else []
+        if state := os.environ.get(variables.STATE_VARIABLE):
+            sources.append(Path(state, variables.SAVED_JOB))
+        write_atomically(self._running, record_text(self.content, self._censor), sources)
 
 
 def record_text(record: Record, censor: Censor) -> str:
