@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,9 @@ from aircask._job.run import Run
 from aircask._job.submit import submit
 from aircask._models.cmaq import copies
 from aircask._paths import shipped
+from tests.standins import cmaq
+from tests.standins.cmaq.alone import Alone
+from tests.unit.histories import cmaq_jobs
 from tests.unit.records import SAMPLE, recorded, stand_in_image
 from tests.unit.test_access import made, mode, top, umask  # noqa: F401
 
@@ -121,3 +125,21 @@ def test_a_report_and_a_study(folder):
     assert aircask("study", "own.toml", "study").exit_code == 0
     written = [Path("page.html"), *filter(Path.is_file, Path("study").rglob("*"))]
     assert {mode(path) for path in written} == {0o600, 0o700}
+
+
+@pytest.mark.parametrize("all_closed", [False, True])
+def test_a_whole_cmaq_job_with_a_closed_script(folder, all_closed):
+    case = cmaq.Case(folder / "home", days=1, cmaq={"check_headers": False})
+    alone, job = Alone(case, folder), case.job
+    script = job.script
+    script.write_text(f"{script.read_text()}\n# {SECRET}\n")
+    script.chmod(0o700)
+    if all_closed:
+        subprocess.run(["chmod", "-R", "go-rwx", job.rundir], check=True)
+    record = cmaq_jobs(alone).submit(job)
+    assert record.status == "completed"
+    assert all(file.text is not None for file in record.files.configuration)
+    files = filter(Path.is_file, job.rundir.rglob("*"))
+    modes = {path.name: mode(path) for path in files if SECRET.encode() in path.read_bytes()}
+    assert {"copy.csh", "aircask-run.json", f"cmaq.{script.name}.json"} < modes.keys()
+    assert set(modes.values()) == {0o600, 0o700}

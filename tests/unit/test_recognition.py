@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aircask._cli._debug_log import censored
+from aircask._debug_log import censored
 from aircask._record.credentials import WITHHELD, Censor, is_secret_file
 from aircask._toml import toml_text
 
