@@ -4,12 +4,16 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from aircask._record.reader import read_record
 from tests.integration.conftest import AIRCASK
 from tests.integration.jobs import LabJob
+from tests.integration.test_cmaq_real_scripts import install, real, sources  # noqa: F401
 from tests.integration.test_gchp import SIX_RANKS, open_to_all
+from tests.integration.test_rerun_originals import state
 from tests.lab.registry import lab_registry  # noqa: F401
 from tests.standins import cmaq, gchp
 from tests.unit.records import names, valid
@@ -27,7 +31,7 @@ def rerun_job(lab, image, record, *options, **how):
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     job.id, job.folder = result["job_id"], job.folder / "rerun"
-    assert job.wait(300) == "COMPLETED", job.log
+    assert job.wait(900) == "COMPLETED", job.log
     valid(job.folder / RECORD)
     return job, result
 
@@ -135,3 +139,55 @@ def test_gchp_reruns_from_its_first_day(lab, image, tmp_path):
     )
     assert (job.folder / "MetDir").is_symlink()
     assert verdict(job, record) == "identical"
+
+
+@pytest.mark.slow
+def test_a_users_cmaq_script_is_repeated_beside_its_results(real, sources, lab, image, tmp_path):
+    variants = {"deposition": real.deposition}
+    model = {"version": real.version, "mechanism": real.mechanism, "variants": variants}
+    standin = cmaq.make_image(image, tmp_path, **model)
+    first = LabJob(lab, standin)
+    script, days = install(real, sources, first)
+    assert first.submit().wait(900) == "COMPLETED", first.log
+    tops = [first.folder, *(Path(top).resolve() for top in real.elsewhere)]
+    before = list(map(state, tops))
+
+    job, _ = rerun_job(lab, standin, first.folder / RECORD, timeout=600)
+    assert list(map(state, tops)) == before
+    again = read_record(job.folder)
+    assert len(again.files.outputs) == 2 * len(days)
+    assert sums(again) == sums(read_record(first.folder))
+    assert all(again.locate(file).is_relative_to(job.folder) for file in again.files.outputs)
+    assert next(job.folder.rglob(script.name)).read_bytes() == script.read_bytes()
+
+
+@pytest.mark.slow
+def test_two_stages_are_queued_by_hand_and_one_is_requeued(lab, image, tmp_path):
+    first = LabJob(lab, cmaq.make_image(image, tmp_path))
+    case = cmaq.Case(first.folder, image=str(first.image), nodes=2, ranks_per_node=1)
+    case.write_job(cmaq={"layout": "2x1"}).edit('"2019-01-01"', '"2018-12-31"')
+    open_to_all(first.folder)
+    assert first.submit().wait(600) == "COMPLETED", first.log
+    case.edit('END_DATE   = "2018-12-31"', 'END_DATE = "2019-01-01"')
+    case.write_job(nodes=1, ranks_per_node=2)
+    assert first.submit().wait(600) == "COMPLETED", first.log
+    again = LabJob(lab, first.image, lab.workdir() / "again")
+    written = first.aircask("rerun", ".", "--yes", "--no-start", "--into", again.folder)
+    assert written.returncode == 0, written.stderr
+    before = state(first.folder)
+
+    scripts = again.folder / "CCTM/scripts"
+    (fault := scripts / "fault.2019001").write_text("wait")
+    again.submit(timeout=600)
+    lab.wait_for((scripts / "waiting").exists, "the second stage", timeout=900)
+    fault.unlink()
+    lab.run(["scontrol", "requeue", again.id], check=True)
+    assert again.wait(900) == "COMPLETED", again.log
+    assert state(first.folder) == before
+    record = read_record(again.folder)
+    assert sums(record) == sums(read_record(first.folder))
+    assert [stage.job["nodes"] for stage in record.stages] == [2, 1] and len(record.attempts) == 2
+
+
+def sums(record):
+    return {file.path: file.sha256 for file in record.files.outputs}
