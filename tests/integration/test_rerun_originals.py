@@ -2,12 +2,15 @@
 
 import os
 import random
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from aircask._paths import cache_dir
+from tests.integration.conftest import AIRCASK
 from tests.integration.jobs import LabJob
 from tests.integration.test_gchp import open_to_all
 from tests.unit.records import write_files
@@ -115,7 +118,7 @@ def test_a_folder_that_only_the_settings_name_is_the_reruns_own(aircask, image, 
     assert state(tmp_path, tmp_path / "rerun") == before
     own = Path(f"{tmp_path}/rerun/outside{exp}/result")
     assert own.read_text().startswith("read") and own.read_text() != (exp / "result").read_text()
-    assert "different" in done.stdout or f"does not list them: {own}" in done.stdout
+    assert "\ndifferent: " in done.stdout or f"does not list them: {own}" in done.stdout
 
 
 def test_a_restart_file_is_updated_in_a_copy_also_by_a_later_start(aircask, image, tmp_path):
@@ -128,6 +131,36 @@ def test_a_restart_file_is_updated_in_a_copy_also_by_a_later_start(aircask, imag
     subprocess.run(["sh", "rerun/rerun.sh"], cwd=run, env=os.environ | {"MENDED": "1"}, check=True)
     assert (run / "rerun/restart").read_text() == "finished\n"
     assert state(tmp_path, run / "rerun") == before
+
+
+@pytest.mark.slow
+def test_nor_does_any_other_way_in(aircask, image, tmp_path):
+    """A bind, a mount below it, a data root, memory, and a path that is compiled in."""
+    if os.geteuid():
+        pytest.skip("mounting needs root")
+    run, memory = tmp_path / "run", Path(tempfile.mkdtemp(dir="/dev/shm"))
+    files = [tmp_path / name for name in ("site/a", "site/disk/b", "root/input")] + [memory / "c"]
+    write_files(tmp_path, {"site/a": "a", "site/disk/b": "b", "run/input": BIG, "disk/b": "b"})
+    write_files(memory, {"c": "c"})
+    writes = "".join(f'if ((f = fopen("{path}", "w"))) fclose(f);' for path in files)
+    source = f'#include <stdio.h>\nint main() {{ FILE *f; if (!getenv("AGAIN")) return 0; {writes}'
+    source += 'fclose(fopen("ran", "w")); return fopen("input", "w") != 0; }'
+    compiler = ["cc", "-static", "-include", "stdlib.h", "-xc", "-", "-o", run / "program"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    assert not aircask("run", image, "-n1", "--", "./program", "input", cwd=run).returncode
+    (tmp_path / "root").mkdir()
+    (run / "input").rename(tmp_path / "root/input")
+    before = state(tmp_path), state(memory)
+
+    mounted = ["unshare", "-m", "sh", "-c", 'mount --bind disk site/disk && exec "$@"', "sh"]
+    env = os.environ | {"AGAIN": "1", "APPTAINER_BIND": str(tmp_path / "site")}
+    again = [*AIRCASK, "rerun", run, "--yes", "--data-root", "root"]
+    try:
+        subprocess.run([*mounted, *again], cwd=tmp_path, env=env, check=True)
+        assert (tmp_path / "rerun/ran").exists()
+        assert (state(tmp_path, tmp_path / "rerun"), state(memory)) == before
+    finally:
+        shutil.rmtree(memory)
 
 
 @pytest.mark.slow

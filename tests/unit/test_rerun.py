@@ -105,6 +105,20 @@ def test_a_run_from_another_cluster_gets_folders_that_this_one_lacks(tmp_path, p
     assert said == ["/no-such-top/me/run", "a", "/usr/local/bin"] and "Read-only" in refusal
 
 
+def test_a_file_among_the_systems_is_replaced_alone(published):
+    record = published(files={"configuration": [{"path": "/usr/local/site.nml", "text": "n = 1"}]})
+    assert not rerun(record, "--yes", "--no-start").exit_code
+    assert (
+        inside("rerun", "cat /usr/local/site.nml; ls -d /usr/local/bin") == "n = 1/usr/local/bin\n"
+    )
+
+
+def test_days_of_earlier_jobs_in_an_old_record_are_not_called_verified(published):
+    segment = {"label": "day 3", "status": "completed", "days_before": 2.0}
+    plan = rerun(published(segments=[segment]), "--dry-run").stdout
+    assert "warn  record: its first 2 days ran in earlier jobs" in plan
+
+
 def test_without_namespaces_or_its_view_nothing_runs(tmp_path, published, monkeypatch):
     assert not rerun(published(), "--yes", "--no-start").exit_code
     Path("rerun/.aircask/view.json").unlink()

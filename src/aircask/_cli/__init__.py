@@ -68,7 +68,9 @@ class Commands(click.Group):
 
 def _leave_log(ctx: click.Context) -> None:
     if debug_log.tells_more and (path := debug_log.save(ctx.invoked_subcommand or "main")):
-        say(f"the debug log is {path}")
+        from aircask._view.view import kept_as
+
+        say(f"the debug log is {kept_as(path)}")
 
 
 @with_verbose

@@ -28,6 +28,7 @@ def command(directory: Path, command: tuple[str], chdir: str | None, stage: int 
             say(f"stage {stage} of the rerun is finished already")
             return
         stages.begin(view.top, stage)
+        say(f"this is a rerun: what its logs call {view.workdir} is {view.top}")
     enter(view, Path(chdir) if chdir else None)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
         signal.signal(number, signal.SIG_DFL)

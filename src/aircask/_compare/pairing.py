@@ -12,7 +12,7 @@ from aircask._compare.dataset import is_netcdf
 from aircask._compare.files import Options
 from aircask._inputs.damage import NETCDF_NAME
 from aircask._record.reader import record_in
-from aircask._record.types import File, Record
+from aircask._record.types import OUTSIDE, File, Record
 from aircask._record.walk import Entry, walk
 from aircask._record.watch import SETTINGS, lacks_outputs
 
@@ -162,7 +162,9 @@ def _files_under(
         return FOLDER if is_foreign else None
 
     def enters(entry: Entry) -> bool:
-        if entry.name == ".aircask":
+        # Beside the outputs that its record lists, a rerun keeps links to the originals there.
+        is_outside = side.record and side.record.kept_in and entry.path[start:] == OUTSIDE
+        if entry.name == ".aircask" or is_outside:
             return False
         if reason := why_not(entry, entry.path[start:]):
             passed[reason].add(f"{entry.path[start:]}/")

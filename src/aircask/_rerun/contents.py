@@ -176,18 +176,20 @@ class Contents:
     def _cover(self, folders: set[Path]) -> None:
         """A link that leads to its own name needs no cover: the file is there, read-only."""
         places = self._places
-        whole = []
+        alone = []  # those that stand in for themselves
         for place, _, leaf in self._leaves:
-            if not isinstance(leaf, Link):
+            name = places.name_of(place)
+            is_outside = place.is_relative_to(places.outside)
+            if is_outside and isinstance(leaf, Link) and leaf.source.resolve() == name.resolve():
+                continue
+            is_folder = isinstance(leaf, Link) and leaf.source.is_dir()
+            if is_folder or not (places.covering(name) or can_be_covered(name.parent)):
+                alone.append(place)
+            else:
                 folders.add(place.parent)
-            elif leaf.source.resolve() != places.name_of(place).resolve():
-                if leaf.source.is_dir():
-                    whole.append(place)
-                else:
-                    folders.add(place.parent)
         linked = {place for place, _, leaf in self._leaves if isinstance(leaf, Link)}
         folders -= {place for place in folders if not linked.isdisjoint([place, *place.parents])}
-        places.cover(map(places.name_of, [*folders, *whole]))
+        places.cover(map(places.name_of, [*folders, *alone]))
 
     def _fill(self, folders: set[Path]) -> None:
         places, tree = self._places, self.tree
@@ -196,9 +198,8 @@ class Contents:
                 self.surroundings.link(place, leaf.source)
             else:
                 tree.add(waiting_place(places.top, place, stage), leaf)
-        for place in (*folders, *places.folders.values()):
-            if not isinstance(tree.leaves.get(place), Link):
-                tree.add_folder(place)
+        for place in folders | {*places.folders.values()} - tree.leaves.keys():
+            tree.add_folder(place)
 
 
 def _is_ours_to_write(path: Path) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aircask._errors import AircaskError, Check
 from aircask._image.reading import Image, open_image
-from aircask._record.types import ImageUsed, Record
+from aircask._record.types import File, ImageUsed, Record
 from aircask._registry.reference import is_reference, parse_reference
 
 
@@ -43,7 +43,9 @@ def _choose_image(record: Record, chosen: str | None) -> tuple[str, Check]:
         return wanted.path, Check("image", "fail", detail, "Name one with --image.")
 
     fault = f"the image {wanted.path} is missing"
-    for path in (Path(wanted.path), record.source.parent / Path(wanted.path).name):
+    recorded = Path(wanted.path)
+    in_a_rerun = record.places_of(File(wanted.path)) if record.kept_in else []
+    for path in (recorded, *in_a_rerun, record.source.parent / recorded.name):
         with suppress(OSError, ValueError):
             if path.is_absolute() and path.is_file():
                 try:

@@ -78,7 +78,7 @@ def find_inputs(
     lost = [_lost(file, places[n]) for n, file in enumerate(files) if n not in sources]
     checks = [*_first_few(lost), *_verified(found)]
     for file in (file for file in settings if WITHHELD in (file.text or "")):
-        among = (*data.places_of(file), *_own_places(record, file))
+        among = [*data.places_of(file), *_own_places(record, file)]
         if own := next((path for path in among if _fills_in(path, file)), None):
             found.append(Found(file, own))
             detail = f"{own} stands in for {file.path}: what the record withholds is not verified"
@@ -104,7 +104,8 @@ def _fills_in(path: Path, file: File) -> bool:
 def _own_places(record: Record, file: File) -> list[Path]:
     if file.size is None and not file.sha256:  # nothing would show another to be the wrong one
         return _files([record.source.parent / file.path])
-    return _files([*record.places_of(file), record.source.parent / Path(file.path).name])
+    beside, recorded = record.source.parent, Path(record.workdir or record.source.parent, file.path)
+    return _files([*record.places_of(file), recorded, beside / recorded.name])
 
 
 def _files(places: Sequence[Path]) -> list[Path]:

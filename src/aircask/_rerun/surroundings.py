@@ -16,9 +16,10 @@ from aircask._record.types import Record
 from aircask._rerun.clues import Period
 from aircask._rerun.places import Places
 from aircask._rerun.tree import Copy, Link, Tree
-from aircask._view.view import ORIGINALS, SCRATCH, View
+from aircask._view.view import MEMORY, ORIGINALS, SCRATCH, View
 
 COPIED_BYTES = 1 << 20
+OPEN_TO_ALL = (*SCRATCH, MEMORY)  # what the run needs of these is mounted by name, read-only
 INSTALLED = ("etc", "lib", "lib64", "libexec", "share", "var")  # beside a program's bin
 
 
@@ -89,8 +90,8 @@ class Surroundings:
                     self.link(place, name)
 
     def _show(self, path: Path, with_neighbours: bool = True) -> None:
-        if any(folder in path.parents for folder in SCRATCH):
-            is_one_of_many = with_neighbours and path.is_file() and path.parent not in SCRATCH
+        if any(folder in path.parents for folder in OPEN_TO_ALL):
+            is_one_of_many = with_neighbours and path.is_file() and path.parent not in OPEN_TO_ALL
             self._shown.add(path.parent if is_one_of_many else path)
 
     def _pass_entries(self, folder: Path) -> None:

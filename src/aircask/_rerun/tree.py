@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from aircask._access import create
+from aircask._access import create, make_folder
 from aircask._errors import InputError
 
 
@@ -58,6 +58,7 @@ class Tree:
 
     def write(self, record: Path) -> None:
         """No file gets more readers than the record, or than the file that it copies."""
+        make_folder(self.top, [record])
         for folder in sorted(self.folders):
             folder.mkdir(parents=True, exist_ok=True)
         for place, leaf in self.leaves.items():

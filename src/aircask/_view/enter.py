@@ -1,13 +1,16 @@
 """Put this process into a view. Whatever it starts is in it too, Apptainer included."""
 
 import errno
+import logging
 import multiprocessing
 import os
 import re
 import socket
+import stat
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +26,7 @@ OF_THE_KERNEL = (Path("/proc"), Path("/sys"), Path("/dev"))
 TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP", "APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
 
 Answer = TypeVar("Answer")
+log = logging.getLogger(__name__)
 
 
 def enter(view: View, workdir: Path | None = None) -> None:
@@ -127,7 +131,7 @@ def _build(view: View, folders: dict[Path, Path]) -> None:
 
     with kernel.handle_on(ROOT) as host:
         tree = _Tree(host)
-        MARK.write_text(view.text())
+        MARK.write_text(replace(view, folders=folders).text())
         ways_out.close(launchers)
         for name, source in sorted((others | own).items()):  # outer folders first
             tree.show(source, name, writable=name in own and source.is_relative_to(view.top))
@@ -160,10 +164,14 @@ class _Tree:
 
     def show(self, source: Path, target: Path, writable: bool) -> None:
         source = self._host / source.relative_to(ROOT)
-        if not (writable or os.access(source, os.F_OK)):  # this node may never need it
+        try:
+            self._make(target := target.resolve(), stat.S_ISDIR(source.stat().st_mode))
+            kernel.bind(source, target)
+        except (FileNotFoundError, PermissionError) as error:  # this node may never need it
+            if writable:
+                raise
+            log.debug("%s is not shown: %s", target, error)
             return
-        self._make(target := target.resolve(), source.is_dir())
-        kernel.bind(source, target)
         if not writable:
             for point in kernel.mount_points():
                 if point.is_relative_to(target):

@@ -25,7 +25,7 @@ class View:
     top: Path  # the rerun's folder
     workdir: Path  # as recorded
     folders: Mapping[Path, Path]  # for each recorded folder, what stands there
-    shown: Sequence[Path] = ()  # what must stay visible under SCRATCH
+    shown: Sequence[Path] = ()  # read-only, under SCRATCH or MEMORY
     hidden: Path | None = None  # in `top`, where the folders from outside the run directory are
     unfilled: Sequence[Path] = ()  # files that were written with a part withheld
 
@@ -85,6 +85,12 @@ def opened_as(path: Path) -> Path:
     """The present name of a file that was opened before this process entered its view."""
     view = present_view()
     return view.inside(path) if view else path
+
+
+def kept_as(path: Path) -> Path:
+    """The name by which the user, outside the view, finds a file that this process wrote."""
+    view = present_view()
+    return (view and translated(path, view.folders)) or path
 
 
 def _read(file: Path, top: Path | None) -> View:
