@@ -97,10 +97,10 @@ def test_links_to_inputs_and_other_runs_are_not_searched(tmp_path):
     for name in "ab":
         result(f"data-{name}/met.nc")
         result(f"data-{name}/unused.nc", ord(name))
-        run(name, files={"inputs": [{"path": "MetDir/met.nc"}]})
-        Path(name, "MetDir").symlink_to(tmp_path / f"data-{name}")
+        run(name, files={"inputs": [{"path": "in/met.nc"}]})
+        Path(name, "in").symlink_to(tmp_path / f"data-{name}")
     run("a/rerun")
-    assert compare("a", "b")["not_compared"]["other folder"] == ["MetDir/", "rerun/"]
+    assert compare("a", "b")["not_compared"]["other folder"] == ["in/", "rerun/"]
     assert verdict("a", "b") == verdict("a", "a/rerun") == "identical"
 
 
@@ -190,7 +190,7 @@ def test_a_later_runs_file_does_not_stand_for_an_earlier_records():
 def test_a_copied_folder_does_not_borrow_the_originals_files():
     run("a")
     shutil.copytree("a", "b")
-    assert verdict("a", "b") == "identical"
+    assert (verdict("a", "b"), verdict(f"a/{RECORD}", f"b/{RECORD}")) == ("identical", "unknown")
     record("b")  # a run that wrote nothing
     assert "run B did not write it" in compare("a", "b")["files"][0]["note"]
     shutil.copy(f"a/{RECORD}", "b")

@@ -1,6 +1,7 @@
 """A record lists every output, wherever it went, and says what it has not looked at."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,10 @@ from aircask._compare.text import as_text, summary
 from aircask._errors import InputError
 from aircask._record import DEFAULT_NAME, reader, watch, writer
 from aircask._record.reader import read_record
+from tests.standins import cmaq, gchp
+from tests.standins.cmaq.alone import Alone
+from tests.unit.histories import cmaq_jobs, gchp_jobs
+from tests.unit.made_up_netcdf import write
 from tests.unit.records import names, recorded, write_files
 from tests.unit.test_record import folder
 
@@ -118,6 +123,65 @@ def test_a_hidden_folder_is_searched_if_the_run_added_to_it(folder):
     write_files(folder, {".results/old": "", ".git/index": ""})
     work = "echo 1 >.results/sum; touch .git/new"
     assert names(recorded(folder, "true", work=work), "outputs") == [".results/sum"]
+
+
+def gchp_run(top, scratch):
+    case = gchp.Case(top / "run", top / "data", days=2)
+    (case.folder / "OutputDir").rename(scratch)
+    (case.folder / "OutputDir").symlink_to(scratch)
+
+    def by_the_day(segment):  # as a template without hours names it
+        write(scratch / "GEOSChem.SpeciesConc.2019-01-01.nc4", {"v": [1.0]})
+
+    write(scratch / "GEOSChem.SpeciesConc.2018-12-31.nc4", {"v": [1.0]})
+    return gchp_jobs(case, by_the_day).submit(case.job)
+
+
+def cmaq_run(top, scratch):
+    case = cmaq.Case(top / "home", days=1, cmaq={"check_headers": False})
+    case.edit("${CMAQ_DATA}/output_CCTM_${RUNID}", "${CMAQ_DATA}/out")
+    case.edit("  setenv S_CGRID", "  setenv NEW_KIND $OUTDIR/new_kind\n  setenv S_CGRID")
+    scratch.mkdir()
+    (case.home / "data/out").symlink_to(scratch)
+    cctm = (alone := Alone(case, top))._cctm
+
+    def with_more_files(run, day, command):
+        for name in ("new_kind", f"CCTM_DESID1_ALL_{day.value('CTM_APPL')}.nc"):
+            write(scratch / name, {"v": [1.0]})
+        return cctm(run, day, command)
+
+    alone._cctm = with_more_files
+    return cmaq_jobs(alone).submit(case.job)
+
+
+@pytest.mark.parametrize(
+    ("run", "starts"),
+    [
+        (gchp_run, ["GEOSChem.SpeciesConc.2019-01-01", *["GEOSChem.SpeciesConc.2019010"] * 2]),
+        (cmaq_run, ["CCTM_CGRID", "CCTM_CONC", "CCTM_DESID1_ALL", "new_kind"]),
+    ],
+)
+def test_a_models_results_behind_a_link_are_recorded_and_compared(folder, run, starts):
+    top = folder.parent
+    for name in "ab":  # at one path, as a rerun is
+        record = run(top / "here", top / "scratch")
+        for place in ("here", "scratch"):
+            (top / place).rename(top / f"{place}-{name}")
+        (link,) = (p for p in (top / f"here-{name}").rglob("[Oo]ut*") if p.is_symlink())
+        link.unlink()
+        link.symlink_to(top / f"scratch-{name}")
+    linked = [Path(file.real).name for file in record.files.outputs if file.real]
+    assert all(name.startswith(start) for name, start in zip(linked, starts, strict=True))
+    a, b = (top / f"here-{name}" / record.source.parent.name for name in "ab")
+    assert compared(a, b).verdict == compare(a, b, Options(), print).verdict == "identical"
+    write(top / "scratch-b" / linked[0], {"v": [2.0]})
+    assert compare(a, b, Options(), print).verdict == "different"
+    for side in (a, b):
+        (side / DEFAULT_NAME).unlink()
+    assert compare(a, b, Options(), print).verdict == "different"
+    shutil.copy(top / "scratch-a" / linked[0], top / "scratch-b")
+    without_records = compare(a, b, Options(), print)
+    assert without_records.verdict == "identical", as_text(without_records)
 
 
 def in_a_shell(folder, line, work):

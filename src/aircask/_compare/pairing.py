@@ -22,6 +22,7 @@ LOG = re.compile(
     r"|.*(\.(log|stdout|stderr|err|ipm\.xml|o\d{3,})|ESMF_LogFile)(\.gz)?$"
 )
 SCRIPTS = (".sh", ".bash", ".csh", ".tcsh", ".py", ".sbatch", ".slurm")
+GCHP_LINKS = ("CodeDir", "runScriptSamples", "MetDir", "HcoDir", "ChemDir")  # never to results
 
 # Why something is not compared. These are keys of the JSON.
 EXCLUDED, HIDDEN, LOGS, OTHER = "excluded name", "hidden name", "log", "other file"
@@ -57,10 +58,10 @@ class Side:
         return bool(self.record and not any(map(lacks_outputs, self.record.files.left_out)))
 
     def places(self, name: str) -> list[Path]:
-        listed = self.outputs.get(name)
-        if self.folder and not (listed and listed.path.startswith("/")):
-            return [self.folder / (listed.path if listed else name)]
-        return self.record.places_of(listed) if self.record and listed else []
+        if self.record and (listed := self.outputs.get(name)):
+            # A copied folder must not borrow the original's files.
+            return self.record.places_of(listed)[: 1 if self.folder else None]
+        return [self.folder / name] if self.folder else []
 
 
 @dataclass
@@ -121,7 +122,7 @@ def pair_files(a: Side, b: Side, options: Options, say: Say) -> Pairing:
 
 
 def _is_of_the_set_up(path: Path) -> bool:
-    if path.suffix.lower() in (*SETTINGS, *SCRIPTS):
+    if path.suffix.lower() in (*SETTINGS, *SCRIPTS) or path.name in GCHP_LINKS:
         return True
     if not path.is_file():
         return False
@@ -154,7 +155,7 @@ def _files_under(
             return SHARED
         is_linked = entry.is_symlink() or (other.folder and (other.folder / name).is_symlink())
         is_foreign = (
-            (is_linked and name in of_inputs)
+            (is_linked and (name in of_inputs or entry.name in GCHP_LINKS))
             or (other.folder and is_one_file(path, other.folder))
             or (side.record and record_in(path))  # another run
             or os.path.isfile(path / "CMakeCache.txt")  # noqa: PTH113  (GCHP is built in its run)

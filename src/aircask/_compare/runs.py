@@ -98,6 +98,9 @@ def _judged(files: Sequence[FileResult], remarks: list[Remark]) -> tuple[Verdict
 
 
 def _remarks(a: Side, b: Side) -> Iterator[Remark]:
+    if a.record and b.record and a.record.sha256 == b.record.sha256:
+        is_checked = a.folder or b.folder  # a folder against its record, or against its copy
+        yield "identical" if is_checked else "unknown", "A and B have one and the same record."
     for side, other in ((a, b), (b, a)):
         if not (record := side.record):
             continue

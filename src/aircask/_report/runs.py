@@ -2,10 +2,12 @@
 
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from operator import itemgetter
 from pathlib import Path
 
 from aircask._errors import InputError
@@ -36,22 +38,32 @@ def runs_of(contents: Mapping[Path, Log | Record]) -> list[Run]:
                 loose.pop(_real(log_path), None)
 
     by_folder: dict[Path, dict[Path, Log]] = defaultdict(dict)
+    # A folder may have thousands of records and logs, so no record goes through all the logs.
+    by_number: dict[tuple[Path, str], set[Path]] = defaultdict(set)
+    by_time: dict[Path, list[tuple[float, Path]]] = defaultdict(list)
     for real, (path, log) in loose.items():
         by_folder[real.parent][path] = log
+        for number in re.findall(r"\d+", path.name):
+            by_number[real.parent, number].add(path)
+        if records and log.model in (*MODELS, "ipm"):
+            by_time[real.parent].append((path.stat().st_mtime, path))
+    for times in by_time.values():
+        times.sort()
     for path, record in records.items():
-        beside = by_folder[_real(path).parent]
+        folder = _real(path).parent
+        beside, times = by_folder[folder], by_time[folder]
         if record.logs and all(name.endswith(".ipm.xml") for name in record.logs):
             # `aircask run` lists its profile, but still cannot know where its output went.
             logs, problems = _listed_logs(path, record, read)
-            logs |= {p: beside.pop(p) for p in _written_during(record, beside)}
+            logs |= {p: beside.pop(p) for p in _written_during(record, beside, times)}
             runs[path] = _recorded_run(path, record, logs, problems)
         elif record.logs:
             # Slurm's own file for the job repeats the model's output.
-            for name in [p for p in beside if record.job_id in re.findall(r"\d+", p.name)]:
+            for name in filter(beside.__contains__, by_number[folder, record.job_id]):
                 if runs[path].log_paths and beside[name].model == record.model:
                     del beside[name]
         elif record.model in MODELS or record.job_id not in jobs:  # else one step of a job
-            logs = {p: beside.pop(p) for p in _written_during(record, beside)}
+            logs = {p: beside.pop(p) for p in _written_during(record, beside, times)}
             runs[path] = _recorded_run(path, record, logs, [])
 
     for beside in by_folder.values():
@@ -86,18 +98,17 @@ def _listed_logs(
     return logs, problems
 
 
-def _written_during(record: Record, logs: Mapping[Path, Log]) -> list[Path]:
+def _written_during(
+    record: Record, logs: Mapping[Path, Log], times: Sequence[tuple[float, Path]]
+) -> list[Path]:
     """`aircask run` cannot know where its output is sent, so its logs are found by their time."""
     if record.started is None or record.wall_seconds is None:
         return []
     start = datetime.fromisoformat(record.started).timestamp()
-    found = [
-        path
-        for path, log in logs.items()
-        if log.model in (*MODELS, "ipm")
-        and log.ranks in (None, record.ranks)
-        and 0 <= path.stat().st_mtime - start <= record.wall_seconds + CLOCK_SLACK_SECONDS
-    ]
+    first = bisect_left(times, start, key=itemgetter(0))
+    last = bisect_right(times, start + record.wall_seconds + CLOCK_SLACK_SECONDS, key=itemgetter(0))
+    during = (path for _, path in times[first:last] if path in logs)
+    found = [path for path in during if logs[path].ranks in (None, record.ranks)]
     kinds = {(logs[path].model, logs[path].timers_only) for path in found}
     return found if len(kinds) == len(found) else []  # several runs shared the folder
 

@@ -25,7 +25,7 @@ from aircask._process import AIRCASK
 from aircask._record import variables
 from aircask._record.credentials import WITHHELD
 from aircask._record.differences import Difference, differences
-from aircask._record.types import ImageUsed, Placement, Record, as_document
+from aircask._record.types import ImageUsed, Placement, Record, RecordedFiles, as_document
 from aircask._record.writer import own_version
 from aircask._rerun import stages
 from aircask._rerun.contents import Contents
@@ -185,7 +185,7 @@ def _add_start(
 ) -> None:
     stdin = record.files.stdin
     if file.name == LOCAL_SCRIPT:
-        text = _script(as_seen_inside(job, view), ranks, stdin, view.top)
+        text = _script(as_seen_inside(job, view), ranks, record.files, view.top)
     elif stdin:
         fix = "Rerun it inside an allocation, such as salloc gives."
         raise InputError(f"the run read {stdin} as standard input, and no job can", fix)
@@ -197,13 +197,14 @@ def _add_start(
         raise InputError(f"{record.source} has a command that is not text") from None
 
 
-def _script(job: Job, ranks: int | None, stdin: str | None, top: Path) -> str:
+def _script(job: Job, ranks: int | None, files: RecordedFiles, top: Path) -> str:
     options = [f"--ranks={ranks}"] if ranks else []
     options += [f"--ranks-per-node={job.ranks_per_node}"] if job.ranks_per_node else []
     options += [*launch_options(job), *(f"--input={path}" for path in job.inputs)]
     lines = ["#!/bin/sh", "set -e", entering_line(top, "sh"), f"cd {shlex.quote(str(job.rundir))}"]
     lines += [export_line(name, value) for name, value in job.env.items()]
-    lines += [f"exec <{shlex.quote(stdin)}"] if stdin else []
+    lines += [f"exec <{shlex.quote(files.stdin)}"] if files.stdin else []
+    lines += [f"exec >{shlex.quote(files.stdout)}"] if files.stdout else []
     words = [f"exec {shlex.join(AIRCASK)} run {shlex.quote(job.image)}", shlex.join(options)]
     return "\n".join([*lines, " \\\n    ".join([*words, shlex.join(["--", *job.command])]), ""])
 

@@ -82,7 +82,8 @@ def _start(rerun: Rerun) -> Iterator[str]:
 
 def _differences(rerun: Rerun) -> Iterator[str]:
     if not rerun.differences:
-        yield "Nothing is known to differ from the recorded run."
+        lacks = " It lacks what is named below." * bool(rerun.record.files.left_out)
+        yield f"Nothing that the record holds differs from the recorded run.{lacks}"
     else:
         yield "What differs from the recorded run:"
     for one in rerun.differences:
