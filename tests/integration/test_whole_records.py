@@ -15,10 +15,11 @@ from tests.unit.records import names, valid
 pytestmark = pytest.mark.slow
 
 # It skips the parts that are there, and waits after the second for as long as `hold` exists.
+# That is not named in full, or it would count as an input.
 PARTS = """
 for n in 1 2 3; do
     [ -e out/$n ] || echo $n >out/$n
-    [ $n = 2 ] && [ -e hold ] && echo ready && sleep 600
+    [ $n = 2 ] && [ -e ho?d ] && echo ready && sleep 600
 done; true
 """
 
@@ -28,9 +29,7 @@ def test_a_job_that_is_cancelled_and_submitted_again_with_its_results_behind_a_l
     (job.folder / "out").symlink_to(scratch)
     (job.folder / "hold").touch()
     open_to_all(job.folder, scratch)
-    job.write(
-        model="command", command=["sh", "-c", PARTS.replace("hold", "ho?d")], ranks_per_node=1
-    )
+    job.write(model="command", command=["sh", "-c", PARTS], ranks_per_node=1)
     job.submit().wait_for_log("ready", timeout=300)
     lab.run(["scancel", job.id], check=True)
     assert job.wait(300) == "CANCELLED"

@@ -133,6 +133,8 @@ VERDICTS = {
     "a description in one only": ((f4([1]), {"comment": "a"}), f4([1]), "", "identical"),
     "a mean and a maximum": ((f4([1]), {"cell_methods": "time: mean"}), (f4([1]), {"cell_methods": "time: maximum"}), "", "different"),
     "a result in an attribute": ((f4([1]), {"production_time": 1.5}), (f4([1]), {"production_time": 2.5}), "", "different"),
+    "a factor in an attribute": ((f4([1]), {"conversion": 1}), (f4([1]), {"conversion": 2}), "", "different"),
+    "units with a basis": ((f4([1]), {"units": "kg as N"}), (f4([1.000001]), {"units": "kg as N"}), "", "roundoff"),
     "a date in an attribute": ((f4([1]), {"start": "2019-07-01"}), (f4([1]), {"start": "2019-07-02"}), "", "different"),
     "an attribute left out": ((f4([1]), {"pid": 1}), (f4([1]), {"pid": 2}), "--exclude=*:pid", "identical"),
     "units in Latin-1": ((f4([1]), {"units": b"\xb5g"}), (f4([1]), {"units": b"\xb0g"}), "", "different"),

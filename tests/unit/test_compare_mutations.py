@@ -16,7 +16,7 @@ from tests.lab.tools import tool
 from tests.unit.made_up_netcdf import gchp_diagnostics, gchp_restart, ioapi
 
 SAME = ("identical", "roundoff")
-MEANINGFUL = {"units", "SDATE", "STIME", "TSTEP", "XORIG", "YCELL", "GDTYP", "VGLVLS", "NLAYS"}
+HARMLESS = {"CDATE", "CTIME", "WDATE", "WTIME", "NVARS", "_FillValue"}  # of those that are numbers
 
 
 def verdict(a, b):
@@ -47,7 +47,9 @@ def cell_of(variable, chance):
 
 def attribute_of(file, chance):
     owners = (file, *file.variables.values())
-    return pick(chance, ((one, n) for one in owners for n in one.ncattrs() if n in MEANINGFUL))
+    every = ((one, name) for one in owners for name in one.ncattrs() if name not in HARMLESS)
+    chosen = [(o, n) for o, n in every if n == "units" or not isinstance(o.getncattr(n), str)]
+    return pick(chance, chosen)
 
 
 @in_the_file

@@ -182,6 +182,9 @@ def test_a_later_runs_file_does_not_stand_for_an_earlier_records():
     assert verdict(earlier, later) == "different"
     unsummed = record("a", name="cut.json", files={"outputs": [{"path": "out.nc"}]})
     assert "both lead to" in compare(unsummed, later)["files"][0]["note"]
+    assert (
+        "no checksum in A, and was compared" in compare(unsummed, run("c", 2))["files"][0]["note"]
+    )
     other = run("b", 7)
     edit("a/out.nc")
     assert "its record has no checksum" in compare(unsummed, other)["files"][0]["note"]

@@ -184,6 +184,13 @@ def test_a_models_results_behind_a_link_are_recorded_and_compared(folder, run, s
     assert without_records.verdict == "identical", as_text(without_records)
 
 
+def test_outputs_that_a_cmaq_script_moves_away_are_said_to_be_missing(folder):
+    case = cmaq.Case(folder / "home", days=1, cmaq={"check_headers": False})
+    case.edit("  setenv NEW_START false", "  mv $OUTDIR/CCTM_CONC* ..\n  setenv NEW_START false")
+    files = cmaq_jobs(Alone(case, folder)).submit(case.job).files
+    assert files.left_out == ["outputs that were moved or removed after their days"]
+
+
 def in_a_shell(folder, line, work):
     """`line` has RUN where the recorder stands, with its own standard input and output."""
     folder.mkdir(exist_ok=True)

@@ -14,15 +14,16 @@ from aircask._errors import InputError
 DESCRIPTIVE = re.compile(
     r"title|summary|comments?|notes?|description|long_name|source|institution|references?|contact"
     r"|conventions?|author|creator.*|created_by|user(_?name)?|host(_?name)?|file_?name|command"
-    r"|uuid|tracking_id|.*version|nco.*|cd[io]|exec_id|filedesc|upnam|var_desc"
+    r"|uuid|tracking_id|(.*_)?version|nco(_.*)?|cd[io]|exec_id|filedesc|upnam|var_desc"
     r"|nvars|var-list|actual_range",
     re.IGNORECASE,
 )
 # Where they are numbers these are applied to the values, which are then compared.
 STORAGE = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
 STAMP_NAME = re.compile(
-    r"[CW](DATE|TIME)$|history|.*(creat|modif|produc|generat|stamp).*(date|time|_on|_at)$"
-    r"|(date|time).?(creat|modif|issued|stamp)|created$|proddatetime$",
+    r"[CW](DATE|TIME)|history(_of_.*)?|.*(creat|modif|stamp).*(date|time|_on|_at)|created"
+    r"|(produc|generat).*(date|_on|_at)|(date|time).?(creat|modif|issued|stamp).*"
+    r"|prod(uction)?datetime",
     re.IGNORECASE,
 )
 STAMP_IN_TEXT = re.compile(
@@ -38,9 +39,7 @@ def changed_attributes(
     first, second = _unapplied(a), _unapplied(b)
     for name in first | second:
         values = first.get(name), second.get(name)
-        is_text = all(value is None or _is_text(value) for value in values)
-        # I/O API's stamps are numbers. Any other number is no stamp: production_time is a result.
-        if STAMP_NAME.match(name) and (is_text or re.fullmatch("[CW](DATE|TIME)", name)):
+        if STAMP_NAME.fullmatch(name):
             continue
         if any(value is UNREADABLE for value in values):
             raise InputError(f"the attribute {prefix}:{name} is of a type that cannot be read")

@@ -49,7 +49,7 @@ def _is_time(variable: Variable) -> bool:
     attributes = attributes_of(variable)
     return bool(
         TIME_NAME.fullmatch(variable.name)
-        or re.search(r" (since|as) ", units_of(variable))  # CDO writes "day as %Y%m%d.%f"
+        or re.search(" since | as %", units_of(variable))  # CDO writes "day as %Y%m%d.%f"
         or "calendar" in attributes
         or str(attributes.get("axis")) == "T"
         or str(attributes.get("standard_name")) == "time"

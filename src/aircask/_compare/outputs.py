@@ -76,6 +76,10 @@ def compare_output(name: str, a: Side, b: Side, options: Options, say: Say) -> F
         return FileResult(name, "unknown", "name", note=error.message)
     except OSError as error:
         return FileResult(name, "unknown", "name", note=f"{error.filename}: {error.strerror}")
+    unsure = [f.side.letter for f in (one, other) if not (f.side.folder or f.sha256)]
+    if unsure and not result.note:
+        note = f"it has no checksum in {' or '.join(unsure)}, and was compared as it is now"
+        result = replace(result, note=note)
     for side, partner in ((a, b), (b, a)):
         is_stale = side.is_whole and name in partner.outputs and name not in side.outputs
         if is_stale and result.verdict != "different":

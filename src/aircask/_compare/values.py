@@ -110,7 +110,7 @@ def compare_values(
                 if one == other and np.isnan(first.min()):  # NaN in one, and a fill in the other
                     missing = np.isnan(first) & np.isnan(second)
                     tally.add_unmatched(piece, missing & _unlike(x, y), x, y)
-            if role == "place" and a.ndim == 1 and tally.verdict == "roundoff":
+            if role == "place" and a.dimensions == (a.name,) and tally.verdict == "roundoff":
                 tally.is_beyond = tally.absolute > SHARE_OF_A_CELL * _spacing(a, one)
         else:
             for piece, x, y in _pieces(a, b, skip_same_bits=False):

@@ -203,8 +203,8 @@ class History:
         versions.enter(seen, len(self.stages) - 1)
         if self._is_command:
             self._files.add_folders(changes.folders)
-            for sentence in changes.left_out:
-                self._files.leave_out(sentence)
+        for sentence in (*changes.left_out, *listed.left_out):
+            self._files.leave_out(sentence)
 
     def _complete_outputs(self) -> None:
         """Large ones are read only as a job ends, so that no segment waits for that."""

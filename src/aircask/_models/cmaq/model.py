@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,9 @@ class Cmaq(Model):
         outputs = {file: None for entry in ledger.completed for file in entry.outputs}
         tables = [file for entry in ledger.completed for file in entry.configuration]
         inputs = [file for one in ledger.completed for file in one.inputs if file not in outputs]
-        return RunFiles(*map(_existing, ([*own, *tables], inputs, outputs, ledger.logs)))
+        files = RunFiles(*map(_existing, ([*own, *tables], inputs, outputs, ledger.logs)))
+        gone = "outputs that were moved or removed after their days"
+        return replace(files, left_out=(gone,) * (len(files.outputs) < len(outputs)))
 
 
 def _existing(files: Iterable[str]) -> tuple[Path, ...]:
