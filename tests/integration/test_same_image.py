@@ -6,6 +6,7 @@ import pytest
 
 from tests.integration.jobs import LabJob
 from tests.integration.test_cmaq import open_to_all
+from tests.lab.registry import lab_registry  # noqa: F401
 from tests.standins import cmaq
 
 pytestmark = pytest.mark.slow
@@ -33,7 +34,7 @@ def test_an_image_that_is_replaced_while_the_job_waits_is_not_run(lab, image):
     assert not (job.folder / "ran").exists()
 
 
-def test_a_tag_that_moves_while_the_job_waits_changes_nothing(lab, lab_registry, image, aircask):
+def test_a_tag_that_moves_while_the_job_waits_changes_nothing(lab, lab_registry, image, aircask):  # noqa: F811
     job, tag = LabJob(lab, image), lab_registry.oras("moving:latest")
     cache = {"env": {"AIRCASK_CACHE": str(job.folder / "cache")}}
     assert aircask("push", image, tag).returncode == 0

@@ -1,7 +1,6 @@
 """A record credits each result to the settings, inputs and image that made it."""
 
 import hashlib
-import json
 import shutil
 import threading
 
@@ -9,7 +8,6 @@ import pytest
 
 from aircask._record import checksums
 from aircask._record.differences import differences
-from aircask._record.types import as_document
 from tests.standins import cmaq, gchp
 from tests.standins.cmaq.alone import Alone
 from tests.unit.histories import Killed, cmaq_jobs, command_jobs, gchp_jobs
@@ -136,6 +134,17 @@ def test_what_a_script_rewrites_each_day_or_a_failed_day_read_opens_no_stage(alo
     )
     assert file_of(record, DESID).overwritten
     assert file_of(record, "data/inputs/BCON_20190102.nc").sha256 == sha256(mended)
+
+
+def test_a_link_that_the_script_moves_on_each_day_opens_no_stage_and_hides_no_file(alone):
+    link = "ln -sf $BNDY_CONC_1 $INPDIR/today.nc\nsetenv BNDY_CONC_1 $INPDIR/today.nc"
+    case = alone.case.edit("  setenv CTM_STDATE", f"{link}\nsetenv CTM_STDATE")
+    for file in case.inputs.glob("BCON*"):
+        cmaq.write_header(file, NAME=file.name)
+    record = cmaq_jobs(alone).submit(case.job)
+    assert [stage.status for stage in record.stages] == ["completed"], record.error
+    boundaries = {sha256(file) for file in case.inputs.glob("BCON*")}
+    assert len(boundaries & {file.sha256 for file in record.files.inputs}) == 3
 
 
 @pytest.fixture
@@ -275,11 +284,13 @@ def test_a_later_job_makes_the_checksums_that_one_had_no_time_for(tmp_path, monk
     assert (len(record.stages), record.files.left_out) == (1, [])
 
 
-def test_no_credential_enters_the_history(tmp_path):
+def test_no_credential_enters_the_history_and_a_change_of_one_is_seen(tmp_path):
     (tmp_path / "a.nml").write_text("password = 'tr0ub4dor'")
-    job = job_in(
-        tmp_path, "touch saved; ls a.nml; exit 1", resume=RESUME, env={"A_TOKEN": "s3cr3tly"}
-    )
-    text = json.dumps(as_document(command_jobs().submit(job)))
-    text += (tmp_path / ".aircask/history/command.json").read_text()
+    job = job_in(tmp_path, STEP.format("exit 1"), resume=RESUME, env={"A_TOKEN": "s3cr3tly"})
+    jobs = command_jobs()
+    jobs.submit(job)
+    (tmp_path / "a.nml").write_text("password = 'tr0ub4dors'")
+    record = jobs.submit(job)
+    assert record.stages[1].changes == ["a.nml"]
+    text = record.source.read_text() + (tmp_path / ".aircask/history/command.json").read_text()
     assert "tr0ub4dor" not in text and "s3cr3tly" not in text

@@ -264,8 +264,8 @@ def test_a_damaged_file_stops_only_the_run_that_names_it(saved):
 
 def test_a_record_stands_for_its_tuning_or_for_none(saved, tmp_path):
     record = tmp_path / "aircask-run.json"
-    keys = {"format": 1, "status": "completed", "image": {}}
-    record.write_text(json.dumps(keys | {"tuning": json.loads(saved.read_text())}))
+    keys = {"format": 1, "status": "completed", "image": {"path": "a.sif"}, "command": []}
+    record.write_text(json.dumps(keys | {"tuning": read_tuning(saved).document()}))
     assert read_tuning(record).rules == RULES
     record.write_text(json.dumps(keys))
     assert find_tuning(str(record), plan_of(), print) is None

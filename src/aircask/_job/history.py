@@ -158,10 +158,20 @@ class History:
             return
         versions = self._versions
         seen = versions.look(configuration, inputs)
-        if last_ended_ns:
-            versions.accept_as_own([one for one in seen if one.stamp[3] >= last_ended_ns])
-        else:
-            versions.accept_as_own(list(filter(versions.is_remade, seen)))
+        own = [
+            one
+            for one in versions.changed(seen)
+            if (
+                versions.touched_ns(one) >= last_ended_ns
+                if last_ended_ns
+                else versions.is_remade(one)
+            )
+        ]
+        versions.accept_as_own(own)
+        # A link that the script points at each day's file must not hide those files.
+        seen += versions.look(
+            (), (self._job.rundir / one.file.real for one in own if one.file.real)
+        )
         if changes := [one.file.path for one in versions.changed(seen)]:
             if (last := self.stages[-1]).start == self._progress():
                 self._say(_sentence(changes))

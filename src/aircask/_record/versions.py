@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from aircask._record.checksums import Stamp, stamp_of
+from aircask._record.credentials import WITHHELD
 from aircask._record.files import MAX_ALL_TEXT_BYTES, Files
 from aircask._record.types import File, RecordedFiles
 from aircask._record.watch import plain
@@ -62,13 +63,14 @@ class Versions:
         return {self._files.name(plain(path)) for path in paths}
 
     def changed(self, seen: Iterable[Seen]) -> list[Seen]:
-        """A touched file that has no checksum counts as changed."""
+        """A touched file counts as changed if its checksum, or a part of it, is withheld."""
         read, known = self._read(), self._known
 
         def is_the_same(one: Seen) -> bool:
             name = one.file.path
             checksums = {read[name].versions[-1].sha256, known.left.get(name)} - {None}
-            return known.stamps.get(name) == one.stamp or one.file.sha256 in checksums
+            is_equal = one.file.sha256 in checksums and WITHHELD not in (one.file.text or "")
+            return is_equal or known.stamps.get(name) == one.stamp
 
         return [one for one in seen if one.file.path in read and not is_the_same(one)]
 
@@ -103,6 +105,12 @@ class Versions:
             read[one.file.path].versions[-1].overwritten = True
             self._known.left[one.file.path] = one.file.sha256 or ""
         self._known.stamps |= {one.file.path: one.stamp for one in seen if one.file.path in read}
+
+    def touched_ns(self, one: Seen) -> int:
+        """When the file last changed, or a link on the way to it."""
+        (path,) = self.paths([one.file])
+        links = filter(Path.is_symlink, (path, *path.parents))
+        return max([one.stamp[3], *(link.lstat().st_ctime_ns for link in links)])
 
     def is_remade(self, one: Seen) -> bool:
         return one.file.path in self._known.left
@@ -143,6 +151,7 @@ class Versions:
         stages = {self._files.name(path): number for path, number in wanted.items()}
         kept |= {file.path: replace(file, stage=stages[file.path]) for file in found.outputs}
         self._content.outputs = [kept[name] for name in sorted(kept)]
+        self._known.written = {name: stamps[name] for name in kept}
         for file in self._content.inputs:
             file.versions[-1].overwritten |= file.path in kept
 

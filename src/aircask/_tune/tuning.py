@@ -12,7 +12,7 @@ from aircask._launch.agent import Agent
 from aircask._launch.agents import Agents
 from aircask._plan.run import Plan
 from aircask._record import MAX_BYTES  # a record can stand in for the file
-from aircask._record.types import TuningRule, TuningUsed
+from aircask._record.types import TuningRule, TuningUsed, as_document
 from aircask._toml import read_text
 from aircask._tune import open_mpi
 from aircask._tune.open_mpi import COLLECTIVES, Algorithm, Rule, Rules
@@ -61,12 +61,13 @@ class Tuning(NamedTuple):
 def read_tuning(path: Path) -> Tuning | None:
     """From a tuning file or a record. None is the answer for a run that had no tuning."""
     try:
-        document = json.loads(read_text(path, MAX_BYTES))
+        document = None if path.suffix == ".gz" else json.loads(read_text(path, MAX_BYTES))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}", "Run `aircask tune`.") from None
-    if isinstance(document, dict) and {"status", "image"} <= document.keys():
-        document = document.get("tuning")
-        if document is None:
+    if path.suffix == ".gz" or (isinstance(document, dict) and "status" in document):
+        from aircask._record.reader import read_record  # too slow an import for every launch
+
+        if (document := as_document(read_record(path).tuning)) is None:
             return None
     if not isinstance(document, dict) or document.get("kind") != KIND:
         raise InputError(f"{path} is neither a file of `aircask tune` nor the record of a run")
