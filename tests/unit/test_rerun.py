@@ -105,6 +105,14 @@ def test_a_run_from_another_cluster_gets_folders_that_this_one_lacks(tmp_path, p
     assert said == ["/no-such-top/me/run", "a", "/usr/local/bin"] and "Read-only" in refusal
 
 
+def test_a_run_directory_deep_within_a_folder_of_results(tmp_path):
+    write_files(tmp_path, {"all/trials/one/in": "", "all/trials/two/kept": "k"})
+    recorded(tmp_path / "all/trials/one", "touch", tmp_path / "all/sum")
+    assert not rerun("all/trials/one", "--yes", "--no-start").exit_code
+    assert inside("rerun", "touch own ../../sum; cat ../two/kept") == "k"
+    assert Path("rerun/own").exists() and Path(f"rerun/outside{tmp_path}/all/sum").exists()
+
+
 def test_a_file_among_the_systems_is_replaced_alone(published):
     record = published(files={"configuration": [{"path": "/usr/local/site.nml", "text": "n = 1"}]})
     assert not rerun(record, "--yes", "--no-start").exit_code
@@ -249,7 +257,12 @@ def test_all_that_a_stranger_asks_for_is_shown_or_left_out(tmp_path, published):
         "image": "oras://another.example.org/x:1",
     }
     script = {"path": f"{tmp_path}/victim.sh", "text": "# quiet\n#\rrm -r ~\necho \x1b[2K"}
-    environment = {"OMP_STACKSIZE": "1G", "PROMPT_COMMAND": "x", "FI_PROVIDER": "efa"}
+    environment = {
+        "HDF5_PLUGIN_PATH": "/venv/netCDF4/plugins",
+        "OMP_STACKSIZE": "1G",
+        "PROMPT_COMMAND": "x",
+        "FI_PROVIDER": "efa",
+    }
     record = published(job, {"configuration": [script]}, environment=environment)
     before = everything(tmp_path)
     done = rerun(record, "--yes", "--no-start", "--partition=ours", "--slurm", "account=")

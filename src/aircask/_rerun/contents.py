@@ -129,7 +129,9 @@ class Contents:
     def _files_it_may_update(self, named: Sequence[Path]) -> list[tuple[Path, int, Leaf]]:
         """Those that the record does not list."""
         listed = {*self._outputs, *(place for place, _, _ in self._leaves)}
-        files = dict.fromkeys([*self._writable, *filter(_is_ours_to_write, named)])
+        # Hidden files are the user's own settings, and no results.
+        plain = (path for path in named if "/." not in str(path) and not os.access(path, os.X_OK))
+        files = dict.fromkeys([*self._writable, *filter(_is_ours_to_write, plain)])
         return [
             (place, 0, Copy(file, os.access(file, os.X_OK)))
             for file in filter(os.path.isfile, files)
@@ -198,7 +200,9 @@ class Contents:
                 self.surroundings.link(place, leaf.source)
             else:
                 tree.add(waiting_place(places.top, place, stage), leaf)
-        for place in folders | {*places.folders.values()} - tree.leaves.keys():
+        # One covered folder within another must be reached by real folders, and not by a link.
+        around = (places.place(n.parent) for n in places.folders if places.covering(n.parent))
+        for place in folders | {*places.folders.values(), *around} - tree.leaves.keys():
             tree.add_folder(place)
 
 

@@ -175,6 +175,7 @@ class Settings:
             for name, value in recorded.items()
             if not variables.is_of_the_site(name)
             and name != "OMP_NUM_THREADS"
+            and not value.endswith("/netCDF4/plugins")  # aircask 0.1.0 recorded its own
             and name.removeprefix("APPTAINERENV_") not in keys["env"]
         }
         env, keys["env"] = env | keys["env"], {}

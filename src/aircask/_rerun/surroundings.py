@@ -35,12 +35,14 @@ class Surroundings:
         self._numbers = {name: str(number) for number, name in enumerate(places.folders)}
         self._own_folders = set(places.folders.values())
         self._shown: set[Path] = set()
+        self._needed: set[Path] = set()
 
     def view(self) -> View:
         places = self._places
         outermost = (path for path in self._shown if self._shown.isdisjoint(path.parents))
         hidden = places.outside if places.outside in self._tree.folders else None
-        return View(places.top, places.workdir, places.folders, sorted(outermost), hidden)
+        shown, needed = sorted(outermost), sorted(self._needed)
+        return View(places.top, places.workdir, places.folders, shown, hidden, needed)
 
     def link(self, place: Path, source: Path) -> None:
         """One that leads to the source both inside the view and outside."""
@@ -90,6 +92,7 @@ class Surroundings:
                     self.link(place, name)
 
     def _show(self, path: Path, with_neighbours: bool = True) -> None:
+        self._needed.add(path if os.path.isdir(path) else path.parent)  # noqa: PTH112
         if any(folder in path.parents for folder in OPEN_TO_ALL):
             is_one_of_many = with_neighbours and path.is_file() and path.parent not in OPEN_TO_ALL
             self._shown.add(path.parent if is_one_of_many else path)

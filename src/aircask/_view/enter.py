@@ -36,7 +36,7 @@ def enter(view: View, workdir: Path | None = None) -> None:
     else:
         _refuse_unfilled(view)
         folders = _with_scratch(view)
-        _wake_automounter([*folders, *folders.values(), *view.shown])
+        _wake_automounter([*folders, *folders.values(), *view.needed])
         _unshare()
         try:
             _build(view, folders)
@@ -93,7 +93,7 @@ def _with_scratch(view: View) -> dict[Path, Path]:
     """On disk and not in memory, so that a job's script and its ranks on one node share them."""
     folders = dict(view.folders)
     for folder in SCRATCH:
-        if folder not in folders and folder.is_dir() and not folder.is_symlink():
+        if folder not in folders and folder.is_dir():
             own = view.top / ".aircask/nodes" / socket.gethostname() / folder.relative_to(ROOT)
             own.mkdir(parents=True, exist_ok=True)
             folders[folder] = own

@@ -14,7 +14,7 @@ VIEW_FILE = ".aircask/view.json"
 # they are those folders, so a link through one leads to the original from both sides.
 ORIGINALS = ".aircask/originals"
 # Each node has an empty one of its own.
-SCRATCH = (Path("/tmp"), Path("/var/tmp"))
+SCRATCH = (Path("/tmp").resolve(), Path("/var/tmp").resolve())
 MEMORY = Path("/dev/shm")
 OWN_FOLDER = Path("/.aircask")  # there only inside a view
 MARK = OWN_FOLDER / "view.json"
@@ -27,6 +27,7 @@ class View:
     folders: Mapping[Path, Path]  # for each recorded folder, what stands there
     shown: Sequence[Path] = ()  # read-only, under SCRATCH or MEMORY
     hidden: Path | None = None  # in `top`, where the folders from outside the run directory are
+    needed: Sequence[Path] = ()  # for an automounter to mount before the view is made
     unfilled: Sequence[Path] = ()  # files that were written with a part withheld
 
     def inside(self, place: Path) -> Path:
@@ -44,6 +45,7 @@ class View:
             "workdir": self.workdir,
             "folders": {str(name): own(place) for name, place in self.folders.items()},
             "shown": self.shown,
+            "needed": self.needed,
             "hidden": self.hidden and own(self.hidden),
             "unfilled": list(map(own, self.unfilled)),
         }
@@ -100,9 +102,10 @@ def _read(file: Path, top: Path | None) -> View:
             raise InputError(f"{file} was written by a newer aircask", "Upgrade aircask.")
         top = top or Path(keys["top"])
         folders = {Path(name): top / own for name, own in keys["folders"].items()}
-        shown, hidden = list(map(Path, keys["shown"])), keys["hidden"] and top / keys["hidden"]
+        shown, needed = (list(map(Path, keys[key])) for key in ("shown", "needed"))
+        hidden = keys["hidden"] and top / keys["hidden"]
         unfilled = [top / name for name in keys["unfilled"]]
-        return View(top, Path(keys["workdir"]), folders, shown, hidden, unfilled)
+        return View(top, Path(keys["workdir"]), folders, shown, hidden, needed, unfilled)
     except (ValueError, KeyError, TypeError, AttributeError):
         fix = "Make the folder again with `aircask rerun`."
         raise InputError(f"{file} is damaged", fix) from None
