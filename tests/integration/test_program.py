@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.integration.test_run import RANK, SITES, make_site
-from tests.lab.tools import installed
+from tests.lab.tools import installed, unpacked
 
 slow = pytest.mark.slow
 MISHAP = Path(__file__).with_name("mishap.c")
@@ -86,9 +86,8 @@ def test_mpi4py_may_be_imported_but_not_started_on_another_mpi(site, mpi, name):
 @slow
 @on("user", "srun")
 def test_a_statically_linked_mpich_is_stopped(site):
-    if not (root := os.environ.get("AIRCASK_TEST_MPICH")):
-        pytest.skip("AIRCASK_TEST_MPICH does not name a folder with Debian's libmpich-dev unpacked")
-    (archive,), (header,) = (list(Path(root).rglob(name)) for name in ("libmpich.a", "mpi.h"))
+    root = unpacked("libmpich-dev", "bookworm")
+    (archive,), (header,) = (list(root.rglob(name)) for name in ("libmpich.a", "mpi.h"))
     needs = ["-l:libhwloc.so.15", "-l:libucp.so.0", "-l:libucs.so.0", "-lm"]
     compile_mishap(site, f"-I{header.parent}", archive, *needs)
     ran = site.shell("./mishap; exit 0")

@@ -33,10 +33,15 @@ def tool(name):
     return installed(name, VERSIONS[name]) / "bin" / name
 
 
+def unpacked(name, release):
+    """The files of one Debian package."""
+    recipe = Path(__file__).with_name("unpack-package.sh")
+    return built(f"{name}-{release}", recipe, release, name)
+
+
 def debian_tool(name, release):
     """For a program that needs no library but an old enough glibc."""
-    recipe = Path(__file__).with_name("unpack-package.sh")
-    return built(f"{name}-{release}", recipe, release, name) / "usr/bin" / name
+    return unpacked(name, release) / "usr/bin" / name
 
 
 if __name__ == "__main__":
