@@ -283,7 +283,7 @@ def test_a_dry_run_gives_reasons_and_starts_nothing(machine):
 
 def assert_refused(ran, *words):
     assert (ran.returncode, ran.stdout) == (125, ""), ran.stderr
-    (line,) = ran.stderr.splitlines()
+    (line,) = (line for line in ran.stderr.splitlines() if "the debug log is" not in line)
     assert all(word in line for word in words), line
 
 
