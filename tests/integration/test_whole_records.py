@@ -16,12 +16,10 @@ pytestmark = pytest.mark.slow
 
 # It skips the parts that are there, and waits after the second for as long as `hold` exists.
 # That is not named in full, or it would count as an input.
-PARTS = """
-for n in 1 2 3; do
-    [ -e out/$n ] || echo $n >out/$n
-    [ $n = 2 ] && [ -e ho?d ] && echo ready && sleep 600
-done; true
-"""
+PARTS = (
+    "for n in 1 2 3; do [ -e out/$n ] || echo $n >out/$n; "
+    "[ $n = 2 ] && [ -e ho?d ] && echo ready && sleep 600; done; true"
+)
 
 
 def test_a_job_that_is_cancelled_and_submitted_again_with_its_results_behind_a_link(lab, image):

@@ -35,6 +35,7 @@ def impatient(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_many_outputs_are_all_recorded_and_an_equal_run_is_identical(folder):
     (again := folder.with_name("again")).mkdir()
     for one in (folder, again):
@@ -99,7 +100,7 @@ def test_results_behind_a_link_are_recorded_and_compared(folder, impatient):
     assert compared(top / "a", top / "c").verdict == "different"
     archive, shared = record["files"]["left_out"]
     assert archive.endswith("Archive, where none had changed")
-    assert shared.startswith(f"the files behind {top}/c/up")
+    assert shared.startswith(f"the files in {top}/c/up")
 
 
 @pytest.mark.parametrize(
@@ -117,6 +118,11 @@ def test_results_outside_are_found_by_the_command_and_its_settings(folder, word,
     write_files(folder, {"a.cfg": f"outdir={far}/exp1\nfile = '../far/file'\n"})
     record = recorded(folder, "true", word, work=work)
     assert (names(record, "outputs"), names(record, "inputs")) == ([f"{far}/{output}"], [])
+
+
+def test_a_named_folder_that_holds_much_else_is_said_not_to_be_searched(folder):
+    files = recorded(folder, "true", ".", "--out=..", work="touch ../result")["files"]
+    assert files["left_out"] == [f"the files in {folder.parent}, where much else changes too"]
 
 
 def test_a_hidden_folder_is_searched_if_the_run_added_to_it(folder):

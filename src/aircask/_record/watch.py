@@ -65,7 +65,9 @@ class Watch:
         self.inputs = [path for path in files if path.suffix.lower() not in SETTINGS]
         self.pipes = self._named_of(stat.S_IFIFO)
         self.pipes += (Path(word) for word in command if word.startswith("/dev/fd/"))
-        self._folders = [f for f in self._named_of(stat.S_IFDIR) if not _is_shared(f, workdir)]
+        folders = self._named_of(stat.S_IFDIR)
+        self._shared = {folder for folder in folders if _is_shared(folder, workdir)}
+        self._folders = [folder for folder in folders if folder not in self._shared]
         self._own = [*([workdir] if command else []), *self._folders]
         # A setting such as outdir=/scratch/exp1 says where to look, but names no input.
         texts = [*self.configuration, *self.inputs][:MAX_TEXTS] if command else []
@@ -111,8 +113,8 @@ class Watch:
             seen.add(real)
             if not _is_shared(real, self._workdir):
                 yield folder, more
-            elif folder.is_symlink():
-                left_out.append(f"the files behind {folder}, where much else changes too")
+            elif folder.is_symlink() or folder in self._shared:
+                left_out.append(f"the files in {folder}, where much else changes too")
 
     def _search(self, folder: Path, found: Changes) -> Listing:
         before, is_own = self._before.get(folder, Listing(is_whole=False)), folder in self._own
