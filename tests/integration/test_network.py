@@ -169,16 +169,28 @@ def test_rules_replace_a_forced_algorithm_for_one_size_of_communicator(on_the_ho
         assert imposed(on_the_hosts_mpi(others, LOOK, tuned).stdout) == dict.fromkeys(OBEYED)
 
 
+@pytest.fixture(scope="module")
+def legal(tmp_path_factory):
+    if not shutil.which("mpicc"):
+        pytest.skip("no mpicc: install libopenmpi-dev")
+    program = tmp_path_factory.mktemp("legal") / "legal"
+    source = Path(__file__).with_name("legal_collectives.c")
+    subprocess.run(["mpicc", "-o", program, source], check=True)
+    return program
+
+
+def test_an_untuned_broadcast_between_nodes_takes_mixed_datatypes(lab, image, legal):
+    run = ["aircask", "run", lab.share(image), "-n4", "--oversubscribe", "--", lab.share(legal)]
+    ran = lab.run(["salloc", "-N2", *run, "7", "20001", "300001"], cwd=lab.workdir(), env=POLITE)
+    assert ran.returncode == 0, ran.stderr
+
+
 @pytest.mark.parametrize("turn", range(3))
 @pytest.mark.slow
 def test_an_automatic_tuning_is_safe_for_mixed_datatypes_and_any_operation(
-    aircask, image, tmp_path, turn
+    aircask, image, legal, tmp_path, turn
 ):
     """Every algorithm has a size of its own, and each `turn` gives it another."""
-    if not shutil.which("mpicc"):
-        pytest.skip("no mpicc: install libopenmpi-dev")
-    source = Path(__file__).with_name("legal_collectives.c")
-    subprocess.run(["mpicc", "-o", tmp_path / "legal", source], check=True)
     rules = {}
     for name, collective in COLLECTIVES.items():
         numbers = range(1, len(collective.algorithms) + 1)
@@ -192,7 +204,7 @@ def test_an_automatic_tuning_is_safe_for_mixed_datatypes_and_any_operation(
     tuned = json.loads(aircask("tune", *shape, "--seconds=0.1", "--json", env=env).stdout)
     stored = Tuning(Path(tuned["source"]), tuned["shape"], rules)
     stored.source.write_text(json.dumps(stored.document()))
-    done = aircask("run", *shape, "--", "./legal", *counts, cwd=tmp_path, env=env)
+    done = aircask("run", *shape, "--", legal, *counts, cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr
     assert "are left out" in done.stderr and "using the tuning" in done.stderr
 
