@@ -5,18 +5,21 @@
 # $__exported_env__ has the host's variables, one on a line. Apptainer and SingularityCE hide them
 # there while they source an image's scripts, and later restore those that no script has set.
 
-newline='
-'
-hidden=$newline${__exported_env__:-}
+# Line by line: in their older interpreters, * does not match the end of a line.
+names='' components=''
+while IFS='=' read -r name value; do
+    case $name in '' | *[!A-Za-z0-9_]*) ;; *)
+        eval "host_$name=\$value"
+        names="$names $name"
+        ;;
+    esac
+done <<END
+${__exported_env__:-}
+END
 
 # inherited NAME: true when the variable is set and not empty; leaves its value in $value.
 inherited() {
-    eval "value=\${$1:-}"
-    [ -n "$value" ] || case $hidden in *"$newline$1="*)
-        value=${hidden#*"$newline$1="}
-        value=${value%%"$newline"*}
-        ;;
-    esac
+    eval "value=\${$1:-\${host_$1:-}}"
     [ -n "$value" ]
 }
 
@@ -26,15 +29,16 @@ mend() {
     [ "$own" = "$value" ] || return 0 # the image, or APPTAINERENV_, has set another
     mended "$@"
     unset "$1"
-    hidden=$newline$1=$2$hidden
+    eval "host_$1=\$2"
 }
 
 # mend_inherited PROGRAM
 mend_inherited() {
-    while IFS='=' read -r name value; do
+    for name in $names; do
+        eval "value=\$host_$name"
         [ -n "$value" ] || continue
         case $name in
-        *[!A-Za-z0-9_]* | PMIX_*TMPDIR) ;;
+        PMIX_*TMPDIR) ;;
         OPAL_*PREFIX | OPAL_*DIR | PMIX_*PREFIX | PMIX_*DIR | PRTE_*PREFIX | PRTE_*DIR | \
             *_MCA_mca_*component_path | FI_PROVIDER_PATH | UCX_MODULE_DIR | HWLOC_PLUGINS_PATH | \
             GCONV_PATH | LOCPATH)
@@ -73,9 +77,7 @@ mend_inherited() {
                 mend "$name" '' "it names a component that the image lacks"
             ;;
         esac
-    done <<END
-$hidden
-END
+    done
     # PMIx tries these next. They stay, since they may mean something else to the program.
     if ! inherited TMPDIR && { inherited TEMP || inherited TMP; }; then
         can_write || mend TMPDIR /tmp "the container cannot write in TEMP or TMP" quietly
@@ -123,7 +125,7 @@ may_be_a_device() {
 
 # Open MPI 5 calls vader sm, and no longer lists its one component of pmix.
 is_lacking() {
-    : "${components:=$(env -i HOME=/ PATH="$PATH" ompi_info --parsable 2>/dev/null)}"
+    : "${components:=$(env -i HOME=/ PATH="$PATH" ompi_info --parsable 2>/dev/null | tr '\n' ' ')}"
     framework=${name#OMPI_MCA_}
     case $components in
     *"mca:$framework:$1:"* | *"mca:$framework:${1#vader}sm:"*) false ;;

@@ -7,8 +7,11 @@ import subprocess
 
 import pytest
 
+from aircask._fabrics.compiled import compile_fabrics
 from aircask._image.apptainer import locate_apptainer
 from aircask._paths import shipped
+from aircask._toml import toml_text
+from tests.sites.runtimes import from_conda
 from tests.unit.networks import KINDS, Node, built_hooks
 
 HOOKS = "/opt/aircask/hooks"
@@ -119,3 +122,29 @@ def test_apptainers_interpreter_decides_as_sh_does(image, tmp_path):
     assert "second-port ucx self,vader   mlx5_0:2" in in_sh.stdout
     assert sorted(in_apptainer.stdout.splitlines()) == sorted(in_sh.stdout.splitlines())
     assert in_apptainer.stderr == ""
+
+
+def test_apptainers_interpreter_takes_a_files_values_as_text(image, tmp_path):
+    text = """a 'b' "c" $(d) `e` $HOME \\n \\\\ * [f] ! \u00e9 # ="""
+    (tmp_path / "fabrics").mkdir()
+    keys = {"format": 1, "env": {"OMPI_MCA_pml": "ob1", "TEXT": text}, "unset": ["GONE", "KEPT"]}
+    (tmp_path / "fabrics/mine.toml").write_text(toml_text(keys | {"keep": {"KEPT": r"\d+"}}))
+    compile_fabrics(tmp_path / "fabrics")
+    env = {"AIRCASK_CONFIG": str(tmp_path), "AIRCASK_FABRIC": "mine", "GONE": "1", "KEPT": "12"}
+    binds = f"{tmp_path},{built_hooks(tmp_path / 'hooks')}:{HOOKS}"
+    start = [locate_apptainer(), "--quiet", "exec", "--userns", "-B", binds, image]
+    show = ["printenv", "TEXT", "GONE", "KEPT"]
+    done = subprocess.run([*start, *show], env=os.environ | env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{text}\n12\n", "")
+
+
+@pytest.mark.slow
+def test_the_interpreter_of_apptainer_1_1_reads_one_variable_at_a_time(image, tmp_path):
+    inherited = {"PMIX_SECURITY_MODE": "munge,native", "OPAL_PREFIX": "/tmp", "PMIX_RANK": "0"}
+    inherited |= {"SLURM_STEP_NUM_NODES": "1", "Z": "the last"}
+    with from_conda("apptainer", "1.1.*", "apptainer") as lab:
+        hooks = f"--bind={lab.share(built_hooks(tmp_path))}:{HOOKS}"
+        show = ["printenv", "OMPI_MCA_btl", "PMIX_MCA_psec", "OPAL_PREFIX"]
+        start = ["apptainer", "--quiet", "exec", hooks, lab.share(image)]
+        done = lab.run([*start, *show], env=inherited, timeout=300)
+    assert done.stdout.split() == ["self,vader", "native"], done.stderr
