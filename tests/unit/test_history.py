@@ -95,6 +95,7 @@ def test_cmaq_is_lengthened_with_another_factor_and_other_initial_values(alone):
     valid(record.source)
 
 
+@pytest.mark.slow
 def test_a_namelist_is_edited_while_a_day_of_cmaq_runs(alone):
     after_day(alone, "2018-12-31", lambda: edit(alone.case.home / DESID, ",1.,", ",2.,"))
     jobs = cmaq_jobs(alone)
@@ -108,6 +109,7 @@ def test_a_namelist_is_edited_while_a_day_of_cmaq_runs(alone):
     assert f"were made: {DESID}" in jobs.log
 
 
+@pytest.mark.slow
 def test_cmaq_is_killed_and_a_namelist_is_edited_before_the_requeue(alone):
     after_day(alone, "2019-01-01", kill)
     jobs = cmaq_jobs(alone)
@@ -119,6 +121,7 @@ def test_cmaq_is_killed_and_a_namelist_is_edited_before_the_requeue(alone):
     assert [segment.stage for segment in record.segments] == [0, 1]
 
 
+@pytest.mark.slow
 def test_what_a_script_rewrites_each_day_or_a_failed_day_read_opens_no_stage(alone):
     case, jobs = alone.case, cmaq_jobs(alone)
     case.edit("  setenv CTM_STDATE", f"echo '!' $TODAYG >> {case.home / DESID}\nsetenv CTM_STDATE")
@@ -136,6 +139,7 @@ def test_what_a_script_rewrites_each_day_or_a_failed_day_read_opens_no_stage(alo
     assert file_of(record, "data/inputs/BCON_20190102.nc").sha256 == sha256(mended)
 
 
+@pytest.mark.slow
 def test_a_link_that_the_script_moves_on_each_day_opens_no_stage_and_hides_no_file(alone):
     link = "ln -sf $BNDY_CONC_1 $INPDIR/today.nc\nsetenv BNDY_CONC_1 $INPDIR/today.nc"
     case = alone.case.edit("  setenv CTM_STDATE", f"{link}\nsetenv CTM_STDATE")
@@ -181,6 +185,19 @@ def test_gchps_chemistry_is_edited_after_the_first_segment(case, when):
     ]
 
 
+@pytest.mark.slow
+def test_an_edit_while_the_inputs_are_read_counts_for_the_segment_that_follows(case, monkeypatch):
+    def reading(paths, *rest):
+        if case.restart(0) in paths and "Two" in (case.folder / CHEMISTRY).read_text():
+            case.edit(CHEMISTRY, "      - Two\n", "")
+        return checksums.checksums(paths, *rest)
+
+    monkeypatch.setattr("aircask._record.files.checksums", reading)
+    record = gchp_jobs(case).submit(case.write_job(gchp={"end": "2019-01-02"}).job)
+    assert (len(record.stages), "Two" in file_of(record, CHEMISTRY).text) == (1, False)
+
+
+@pytest.mark.slow
 def test_segments_alone_add_nothing_and_another_image_and_other_ranks_open_a_stage(case):
     jobs = gchp_jobs(case)
     first = jobs.submit(case.write_job(gchp={"segment": "1 day", "end": "2019-01-03"}).job)
@@ -201,6 +218,7 @@ def test_segments_alone_add_nothing_and_another_image_and_other_ranks_open_a_sta
     assert with_versions(record) == set()
 
 
+@pytest.mark.slow
 def test_results_without_a_history_are_credited_to_nothing(case):
     jobs = gchp_jobs(case)
     jobs.submit(case.write_job(gchp={"end": "2019-01-02"}).job)

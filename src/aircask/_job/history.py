@@ -121,6 +121,8 @@ class History:
     def begin(self, setup: Stage) -> bool:
         """The segment is prepared, and will start with this set-up. Does that open a stage?"""
         job, listed, is_first = self._job, self._listed(), not self._watch
+        # A script runs from a copy, and reads its settings at each launch.
+        prepared = [] if job.script else self._versions.look(listed.configuration, afresh=True)
         if is_first:
             self._take_over(listed)
             self._watch = Watch(job.rundir, job.command if self._is_command else (), job.inputs)
@@ -138,13 +140,13 @@ class History:
             self._open(setup, changes, self._outputs(listed))
         stage = self.stages[-1]
         stage.status, stage.job, stage.image = "incomplete", setup.job, setup.image
-        if not self._is_command:
-            self._versions.accept_as_own(self._versions.look(listed.configuration))
+        self._versions.accept_as_own(prepared)
         with suppress(AircaskError, OSError):
             needed = self._model.paths_to_bind(job) if is_first else ()
             self._files.add_folders(p for p in needed if p.parent == job.rundir and p.is_dir())
         self._saved.running_since = self._saved.running_since or time.time()
-        self._save()
+        # Reading the inputs may have taken long enough for somebody to edit the settings.
+        self._enter_at_launch(self._versions.look(self._versions.paths(s.file for s in prepared)))
         return is_new
 
     def add_launch(
@@ -172,6 +174,10 @@ class History:
         seen += versions.look(
             (), (self._job.rundir / one.file.real for one in own if one.file.real)
         )
+        self._enter_at_launch(seen)
+
+    def _enter_at_launch(self, seen: list[Seen]) -> None:
+        versions = self._versions
         if changes := [one.file.path for one in versions.changed(seen)]:
             if (last := self.stages[-1]).start == self._progress():
                 self._say(_sentence(changes))
