@@ -80,7 +80,7 @@ class RunFiles:
     logs: tuple[Path, ...] = ()
     ahead: tuple[Path, ...] = ()  # inputs that no finished part of the run has read
     dates: tuple[Path, ...] = ()  # configuration that the model itself moves on as it runs
-    left_out: tuple[str, ...] = ()  # words for what is missing here
+    left_out: tuple[str, ...] = field(default=(), kw_only=True)  # words for what is missing here
 
 
 class Model(ABC):
