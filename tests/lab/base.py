@@ -64,6 +64,7 @@ class Lab:
     user = USER
     uid = UID
     shares_containers = True  # or each rank starts its own
+    shields_the_image = True  # or a signal to all of a job ends its FUSE server
     patience = 60  # seconds that a command or a change of state may take
     pause = 0.1  # seconds between two looks at a condition
 

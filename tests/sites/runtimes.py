@@ -23,10 +23,16 @@ def bundling():
     return Cluster(runtime=prefix / "bin/apptainer")
 
 
-def by_hand(kind, variable, program):
+def by_hand(kind, variable, program, **site):
     if not (prefix := os.environ.get(variable)):
         pytest.skip(f"no registry has this runtime: set {variable} to its prefix (docs/lab.md)")
-    return kind(runtime=Path(prefix, "bin", program))
+    return kind(runtime=Path(prefix, "bin", program), **site)
+
+
+def setuid(kind, *, shared, **site):
+    lab = by_hand(kind, "AIRCASK_TEST_APPTAINER_SETUID", "apptainer", **site)
+    lab.shares_containers, lab.shields_the_image = shared, False
+    return lab
 
 
 class GuestsWithKernelMounts(TwoGuests):
@@ -39,8 +45,6 @@ class GuestsWithKernelMounts(TwoGuests):
 
 
 class GuestsWithoutUserNamespaces(TwoGuests):
-    shares_containers = False
-
     def _start(self):
         super()._start()
         forbid = ["tee", "/proc/sys/user/max_user_namespaces"]

@@ -3,17 +3,17 @@
 from functools import partial
 
 from tests.lab.cluster import Cluster
-from tests.lab.guests import NfsCluster, TwoGuests
+from tests.lab.guests import NfsCluster
 from tests.sites.runtimes import (
     GuestsWithKernelMounts,
     GuestsWithoutUserNamespaces,
     bundling,
     by_hand,
     from_conda,
+    setuid,
 )
 
 BINDING = ["TaskPluginParam=Cores"]
-SETUID = ("AIRCASK_TEST_APPTAINER_SETUID", "apptainer")
 
 SITES = {
     "plain": Cluster,
@@ -26,8 +26,9 @@ SITES = {
     "apptainer-1.1": partial(from_conda, "apptainer", "1.1.*", "apptainer"),
     "apptainer-bundling": bundling,
     "apptainer-1.5": partial(by_hand, Cluster, "AIRCASK_TEST_APPTAINER_1_5", "apptainer"),
-    "guests-setuid": partial(by_hand, TwoGuests, *SETUID),
-    "guests-setuid-only": partial(by_hand, GuestsWithoutUserNamespaces, *SETUID),
+    "setuid-shared": partial(setuid, Cluster, shared=True),
+    "setuid-closed-fuse": partial(setuid, Cluster, shared=False, fuse=False),
+    "guests-setuid-only": partial(setuid, GuestsWithoutUserNamespaces, shared=False),
     "singularity-3.9": partial(from_conda, "singularityce", "3.9.*", "singularity"),
     "guests-singularity-setuid": partial(
         by_hand, GuestsWithKernelMounts, "AIRCASK_TEST_SINGULARITY_SETUID", "singularity"

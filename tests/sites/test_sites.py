@@ -81,9 +81,10 @@ def test_signals(job):
     sbatch = ["sbatch", "--parsable", "--nodes=2", "--exclusive", "batch", rank]
     job.id = job.command(*sbatch, check=True).stdout.strip()
     job.wait_for_log("ready", 2)
-    job.command("scancel", "--signal=USR1", job.id, check=True)
+    whom = [job.id] if job.lab.shields_the_image else ["--batch", job.id]
+    job.command("scancel", "--signal=USR1", *whom, check=True)
     job.wait_for_log("warned", 2)
-    job.command("scancel", job.id, check=True)
+    job.command("scancel", *["--signal=TERM"] * ("--batch" in whom), *whom, check=True)
     job.lab.wait_idle(timeout=job.patience)
     assert job.command("ls", "saved.0", "saved.1").returncode == 0, job.log
     assert job.log.count("warned") == 2

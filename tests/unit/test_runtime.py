@@ -83,6 +83,15 @@ def test_who_mounts_the_image_under_setuid(tmp_path, package, version, files, ex
     assert installation(tmp_path, package, version, **files).lets_the_kernel_mount() is expected
 
 
+def test_the_fuse_server_is_found_where_the_runtime_looks(tmp_path):
+    made = installation(tmp_path, "apptainer", conf="binary path = $PATH:/absent")
+    users, bundled = tmp_path / "squashfuse", made.helpers / "squashfuse_ll"
+    users.touch(0o755)
+    assert (made.fuse_server(str(tmp_path)), made.fuse_server("")) == (users, None)
+    bundled.touch(0o755)
+    assert made.fuse_server(str(tmp_path)) == made.fuse_server("") == bundled
+
+
 def set_sysctl(root, name, value):
     path = root / "proc/sys" / name.replace(".", "/")
     path.parent.mkdir(parents=True, exist_ok=True)

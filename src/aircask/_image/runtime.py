@@ -14,6 +14,8 @@ from aircask._process import ask
 
 # Capabilities 0 to 37. Apptainer as root fails without a user namespace if one is missing.
 ALL_CAPABILITIES = (1 << 38) - 1
+# Where Apptainer looks for its helpers, unless the site says otherwise.
+BINARY_PATH = "$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 IMAGE_HOOK = "/opt/aircask/hooks/image-env.sh"
 
 
@@ -85,9 +87,10 @@ def read_runtime() -> Runtime:
     root, setuid = os.geteuid() == 0, installation.is_setuid()
     in_first_namespace = Path("/proc/self/uid_map").read_text().split()[2:] == ["4294967295"]
     privileged = in_first_namespace and (_has_all_capabilities() if root else setuid)
+    kernel_mounts = privileged and (root or installation.lets_the_kernel_mount())
+    # With privilege, the user's PATH is not searched.
+    privileged = kernel_mounts or (privileged and installation.fuse_server("") is not None)
     bin_dir = Path(built.get("BINDIR", program.parent))
-    path = f"{installation.helpers}:{os.environ.get('PATH', os.defpath)}:{bin_dir}"
-    server = shutil.which("squashfuse_ll", path=path) or shutil.which("squashfuse", path=path)
     is_replaceable = built.get("APPTAINER_SUID_INSTALL") == "0"
     return Runtime(
         program=program,
@@ -97,9 +100,9 @@ def read_runtime() -> Runtime:
         setuid=setuid,
         root=root,
         privileged=privileged,
-        kernel_mounts=privileged and (root or installation.lets_the_kernel_mount()),
+        kernel_mounts=kernel_mounts,
         fuse_opens=_opens("/dev/fuse"),
-        fuse_server=Path(server) if server else None,
+        fuse_server=installation.fuse_server(f"{os.environ.get('PATH', os.defpath)}:{bin_dir}"),
         configuration=installation.configuration if is_replaceable else None,
     )
 
@@ -122,6 +125,12 @@ class Installation:
         starter = self.helpers / "starter-suid"
         has_bit = os.access(starter, os.X_OK) and bool(starter.stat().st_mode & stat.S_ISUID)
         return has_bit and self._settings.get("allow setuid") != "no"
+
+    def fuse_server(self, users_path: str) -> Path | None:
+        configured = self._settings.get("binary path", BINARY_PATH).replace("$PATH", users_path)
+        path = ":".join(filter(None, [str(self.helpers), *configured.split(":")]))
+        found = shutil.which("squashfuse_ll", path=path) or shutil.which("squashfuse", path=path)
+        return Path(found) if found else None
 
     def lets_the_kernel_mount(self) -> bool:
         """Under setuid. From 1.3 on, Apptainer does so only for a site that limits its images."""

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from aircask._image.runtime import Runtime
+from aircask._image.runtime import BINARY_PATH, Runtime
 from aircask._launch.state import State, write_shell
 from aircask._plan.netstack import INJECTED
 from aircask._plan.reasons import Bind, Setting
@@ -19,7 +19,6 @@ ISOLATING_OPTIONS = re.compile(
     r"|(UNSHARE_)?(PID|IPC|NET|UTS))"
 )
 CONFIGURATION = "APPTAINER_CONFIG_FILE"
-BINARY_PATH = "$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # its default
 
 
 class Start:
