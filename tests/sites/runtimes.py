@@ -31,8 +31,17 @@ def by_hand(kind, variable, program, **site):
 
 def setuid(kind, *, shared, **site):
     lab = by_hand(kind, "AIRCASK_TEST_APPTAINER_SETUID", "apptainer", **site)
-    lab.shares_containers, lab.shields_the_image = shared, False
+    lab.shares_containers = shared
+    lab.shields_the_image = site.get("fuse") is False  # an unpacked image needs no server
     return lab
+
+
+class ConfiguredWithoutUserNamespaces(Cluster):
+    def _start(self):
+        super()._start()
+        sites, ours = self._runtime.parents[1] / "etc/apptainer/apptainer.conf", self.root / "conf"
+        ours.write_text(f"allow user ns = no\n{sites.read_text()}")
+        self._cleanup.enter_context(self.bind(ours, sites, hosts=(self.login, *self.nodes)))
 
 
 class GuestsWithKernelMounts(TwoGuests):

@@ -5,6 +5,7 @@ from functools import partial
 from tests.lab.cluster import Cluster
 from tests.lab.guests import NfsCluster
 from tests.sites.runtimes import (
+    ConfiguredWithoutUserNamespaces,
     GuestsWithKernelMounts,
     GuestsWithoutUserNamespaces,
     bundling,
@@ -27,7 +28,8 @@ SITES = {
     "apptainer-bundling": bundling,
     "apptainer-1.5": partial(by_hand, Cluster, "AIRCASK_TEST_APPTAINER_1_5", "apptainer"),
     "setuid-shared": partial(setuid, Cluster, shared=True),
-    "setuid-closed-fuse": partial(setuid, Cluster, shared=False, fuse=False),
+    "setuid-per-rank": partial(setuid, ConfiguredWithoutUserNamespaces, shared=False),
+    "setuid-unpacking": partial(setuid, ConfiguredWithoutUserNamespaces, shared=False, fuse=False),
     "guests-setuid-only": partial(setuid, GuestsWithoutUserNamespaces, shared=False),
     "singularity-3.9": partial(from_conda, "singularityce", "3.9.*", "singularity"),
     "guests-singularity-setuid": partial(

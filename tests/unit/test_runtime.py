@@ -33,7 +33,7 @@ SETUID = {"setuid": True, "privileged": True}
         ({"fuse_opens": False, "name": "singularity-ce", "version": "3.11.5"}, [[]]),
         ({"name": "singularity-ce", "version": "4.5.1"}, [["--no-oci"]]),
         (SETUID, [["--userns"], []]),
-        (SETUID | {"fuse_opens": False}, [[], ["--userns", "--unsquash"]]),
+        (SETUID | {"fuse_opens": False}, [["--userns", "--unsquash"], ["--unsquash"]]),
         (SETUID | {"kernel_mounts": True, "fuse_opens": False}, [[]]),
         ({"root": True}, [["--userns"]]),
         ({"root": True, "privileged": True, "kernel_mounts": True, "fuse_opens": False}, [[]]),

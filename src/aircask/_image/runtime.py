@@ -35,11 +35,7 @@ class Runtime:
 
     @property
     def unpacks(self) -> bool:
-        return not self.kernel_mounts and (self.fuse_server is None or self._is_denied_fuse)
-
-    @property
-    def _is_denied_fuse(self) -> bool:
-        return not (self.privileged or self.fuse_opens)
+        return not (self.kernel_mounts or (self.fuse_opens and self.fuse_server))
 
     def ways(self) -> list["Runtime"]:
         """The ways in which to try a container that ranks will share, the best first.
@@ -48,17 +44,17 @@ class Runtime:
         and the site's configuration all allow one. A site that has the kernel mount images keeps
         its own way: that is quick for each rank, and its limits on images depend on it.
         """
-        if self.root or self.kernel_mounts or not self.privileged:
-            return [self]
-        shared = replace(self, privileged=False)
-        return [shared, self] if self.fuse_opens else [self, shared]
+        if self.privileged and not self.kernel_mounts:
+            return [replace(self, privileged=False), self]
+        return [self]
 
     def exec_command(self) -> list[str]:
         command = [str(self.program), "--silent", "exec"]
         if (self.root or self.setuid) and not self.privileged:
             command.append("--userns")
         if self.name == "apptainer":
-            command += ["--unsquash"] * self._is_denied_fuse  # SingularityCE unpacks by itself
+            if not (self.kernel_mounts or self.fuse_opens):  # SingularityCE unpacks unasked
+                command.append("--unsquash")
         elif release(self.version) >= (4,):
             command.append("--no-oci")  # whatever the site has made the default
         elif release(self.version) < (3, 11):

@@ -58,7 +58,9 @@ class Container:
         if nsenter:
             lines = [*changes, f'exec {shlex.join(nsenter)} "$@"']
         else:
-            again = shlex.join([*prefix_for_steps(), *start.command])
+            # The ranks use the holder's unpacked copy, if there is one, and make no more.
+            held = runtime.unpacks and _environment(self._pid).get("SINGULARITY_CONTAINER")
+            again = shlex.join([*prefix_for_steps(), *start.command, held or str(image)])
             lines = [*shell_lines(start.settings), f'exec {again} "$@"']
         # `sh enter COMMAND...` runs a command in the container.
         for name, script in (("environment", changes), ("enter", lines)):
@@ -68,7 +70,7 @@ class Container:
         errors = self._state / "apptainer.log"
         with errors.open("w") as stream:
             self._holder = _process.start(
-                [*start.command, "/bin/sh", "-c", HOLDER],
+                [*start.command, start.image, "/bin/sh", "-c", HOLDER],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stream,
@@ -89,8 +91,7 @@ class Container:
 
     def _changes_to(self, given: dict[str, str]) -> Iterator[Setting]:
         """What `apptainer exec` does to the environment, for those who enter without it."""
-        entries = os.fsdecode(Path(f"/proc/{self._pid}/environ").read_bytes()).split("\0")
-        inside = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+        inside = _environment(self._pid)
         # The image's programs come first, and the user's own can still be found.
         inside["PATH"] = f"{inside.get('PATH', os.defpath)}:{os.environ.get('PATH', '')}"
         for name in inside.keys() & SEARCH_PATHS:
@@ -143,6 +144,11 @@ def open_container(
         with suppress(AircaskError):  # it is in the log
             return Container(way, state, image, binds, workdir)
     return Container(last, state, image, binds, workdir)
+
+
+def _environment(pid: int) -> dict[str, str]:
+    entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
 def _session(pid: int) -> int | None:

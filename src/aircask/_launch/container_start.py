@@ -30,7 +30,6 @@ class Start:
         memory = str(state.path.parent)
         for bind in (*binds, Bind(memory, memory, "the run's own files")):
             self.command += ["--mount", mount_option(bind)]
-        self.command.append(str(image))
 
         isolating = filter(ISOLATING_OPTIONS.fullmatch, os.environ)
         self.settings = [
