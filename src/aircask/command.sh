@@ -1,4 +1,5 @@
 #!/bin/bash -p
+# shellcheck shell=bash
 # The installed `aircask`. An entry script in Python would die of a module's PYTHONHOME before
 # its first line. This one has Python ignore such variables, and leaves them set for the user's
 # programs. It is bash, since dash would drop exported functions such as `module`; -p keeps it
