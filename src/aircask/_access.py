@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from aircask._errors import tolerated
+
 READ, ENTER = 0o4, 0o1
 # What is left of a mode for everybody, for the group, and for the owner.
 NARROWER = (0o7777, 0o7770, 0o7700)
@@ -59,14 +61,14 @@ def make_folder(path: Path, made_from: Iterable[Path]) -> None:
 
 
 def is_closed(path: Path) -> bool:
-    with suppress(OSError):
+    with tolerated(OSError):
         return path.stat().st_mode & 0o077 == 0
     return False
 
 
 def is_private(path: Path) -> bool:
     """Whether its owner has closed this very file, which a umask that closes all files does not."""
-    with suppress(OSError):
+    with tolerated(OSError):
         if path.stat().st_mode & 0o177 == 0:  # 0700 is only how some make a script executable
             return _umask() & 0o044 != 0o044
     return False
@@ -79,11 +81,11 @@ def _umask() -> int:
 
 def _imitate(path: Path, model: Path, kept: int) -> None:
     status = model.stat()
-    with suppress(OSError):  # a group that we are not in, and then the file is closed further
+    with tolerated(OSError):  # a group that we are not in, and then the file is closed further
         os.chown(path, -1, status.st_gid)
-    with suppress(OSError):  # inherited from the folder
+    with tolerated(OSError):  # inherited from the folder
         os.removexattr(path, ACL)
-    with suppress(OSError):
+    with tolerated(OSError):
         os.setxattr(path, ACL, os.getxattr(model, ACL))
     with suppress(PermissionError):  # a file system without modes
         path.chmod(stat.S_IMODE(status.st_mode) & kept | 0o600)
@@ -114,7 +116,7 @@ def _gate(path: Path, right: int) -> Gate:
         return Gate()
     of_group = status.st_mode >> 3  # with an ACL, the most that any of its entries gives
     rights = {(ACL_GROUP, status.st_gid): of_group}
-    with suppress(OSError):
+    with tolerated(OSError):
         entries = os.getxattr(path, ACL)[4:] if of_group & 0o7 else b""  # or Linux ignores it
         for kind, given, number in struct.iter_unpack("<HHI", entries):
             if kind == ACL_OWN_GROUP:

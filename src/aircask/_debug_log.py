@@ -31,7 +31,7 @@ class Later:
 
 
 class DebugLog(logging.Handler):
-    """What the user is told comes at INFO. All else is DEBUG."""
+    """What the user is told comes at INFO, and all else below it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class DebugLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         (self._first if len(self._first) < KEPT_ENTRIES else self._last).append(record)
-        if self.verbose and record.levelno == logging.DEBUG:
+        if self.verbose and record.levelno < logging.INFO:
             print(censored(FORMAT.format(record)), file=sys.stderr, flush=True)
 
     @property

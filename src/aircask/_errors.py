@@ -1,10 +1,15 @@
 """Errors that reach the user as a message, never as a traceback."""
 
+import logging
+from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from types import TracebackType
+from typing import ClassVar, Literal
 
 # The status of `aircask run` when the failure is not its program's.
 OWN_FAILURE = 125
+# A level of the log. Unlike DEBUG, it is no reason to keep a log by itself.
+PASSED_OVER = logging.DEBUG + 1
 
 
 class AircaskError(Exception):
@@ -39,3 +44,27 @@ class Check:
     status: Literal["ok", "warn", "fail"]
     detail: str
     fix: str = ""
+
+
+class tolerated:
+    """Like `contextlib.suppress`, but the debug log hears of all but a file's absence."""
+
+    _MOST_FROM_ONE_PLACE = 5
+    _logged: ClassVar[Counter[str]] = Counter()
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if not (trace and isinstance(error, self._kinds)):
+            return False
+        place = f"{trace.tb_frame.f_globals['__name__']}:{trace.tb_lineno}"
+        is_news = self._logged[place] < self._MOST_FROM_ONE_PLACE
+        if is_news and not isinstance(error, FileNotFoundError):
+            self._logged[place] += 1
+            words = f"{type(error).__name__}: {error}"
+            logging.getLogger("aircask").log(PASSED_OVER, "%s passed over %s", place, words)
+        return True

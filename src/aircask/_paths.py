@@ -5,12 +5,12 @@ import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TextIO
 
 from aircask._access import create
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 
 
 def shipped(folder: Literal["containers", "hooks", "recipes", "runscripts"]) -> Path:
@@ -60,7 +60,7 @@ def move_durably(source: Path, target: Path) -> None:
 
 def is_stream(path: Path) -> bool:
     """A device, pipe or socket, or a name such as /dev/stdout. None may be moved or replaced."""
-    with suppress(OSError, RuntimeError):
+    with tolerated(OSError, RuntimeError):
         if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
             return True
         while path.is_symlink():
@@ -96,7 +96,7 @@ def replacing(path: Path, made_from: Iterable[Path] = (), mode: int = 0o666) -> 
     try:
         create(scratch, made_from, mode, like=earlier)
         yield scratch
-        with suppress(OSError):
+        with tolerated(OSError):
             if earlier and not earlier.stat().st_mode & stat.S_IWUSR:
                 scratch.chmod(scratch.stat().st_mode & ~stat.S_IWUSR)
         move_durably(scratch, path)

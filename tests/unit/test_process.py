@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from aircask import _debug_log, _paths, _process
 from aircask._cli import main
+from aircask._errors import tolerated
 from aircask._process import TimedOut, ask
 
 
@@ -47,6 +48,16 @@ def test_what_a_credential_helper_prints_stays_out_of_the_log(caplog):
     caplog.set_level(logging.DEBUG, "aircask")
     assert ask(["cat"], stdin="made-up", prints_secret=True).stdout == "made-up"
     assert "status 0" in caplog.text and "made-up" not in caplog.text
+
+
+def test_an_error_that_is_passed_over_is_logged_a_few_times(caplog, tmp_path):
+    caplog.set_level(logging.DEBUG, "aircask")
+    for path in [tmp_path / "absent", *[tmp_path] * 100]:
+        with tolerated(OSError):
+            path.read_text()
+    assert ["IsADirectoryError" in message for message in caplog.messages] == [True] * 5
+    with pytest.raises(ValueError), tolerated(OSError):
+        int("other")
 
 
 def commands(group, context, path=()):

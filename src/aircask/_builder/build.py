@@ -7,7 +7,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from aircask._builder.engine import Engine, built_from, find_engine
 from aircask._builder.request import Request, target_flags
 from aircask._builder.spack import BuildCache, lay_out_spack, reason_to_solve
 from aircask._builder.tools import Progress
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._image.apptainer import find_apptainer
 from aircask._image.seal import seal
 from aircask._paths import cache_dir, replacing
@@ -113,7 +113,7 @@ def _spack_mounts(cache: BuildCache, scratch: Path) -> dict[Path, str]:
 def _turn(progress: Progress) -> Iterator[None]:
     """Builds of one kind share a log and a kept SIF, so they take turns."""
     with progress.log.open("a") as log:
-        with suppress(OSError):  # some cluster file systems have no locks
+        with tolerated(OSError):  # some cluster file systems have no locks
             try:
                 fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

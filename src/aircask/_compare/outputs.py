@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from aircask._compare.dataset import refuse_damaged
 from aircask._compare.files import Options, compare_files, only_in
 from aircask._compare.pairing import Say, Side, is_one_file
 from aircask._compare.result import FileResult
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._inputs.damage import NETCDF_NAME
 from aircask._record.checksums import checksums
 
@@ -49,7 +48,7 @@ class Output:
         return None
 
     def _seems_untouched(self, path: Path) -> bool:
-        with suppress(OSError):
+        with tolerated(OSError):
             if self.side.record:
                 status, size = path.stat(), self.side.outputs[self.name].size
                 is_older = status.st_mtime_ns <= self.side.record.source.stat().st_mtime_ns

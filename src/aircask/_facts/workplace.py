@@ -3,11 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 
 MAX_ENTRIES = 10_000
 MAX_LINK_HOPS = 40
@@ -20,7 +19,7 @@ def working_directory(environ: Mapping[str, str]) -> Path:
     except FileNotFoundError:
         raise AircaskError("the current folder no longer exists", "Change to another.") from None
     logical = Path(environ.get("PWD", real))
-    with suppress(OSError):
+    with tolerated(OSError):
         if logical.is_absolute() and ".." not in logical.parts and logical.samefile(real):
             return logical
     return real
@@ -38,7 +37,7 @@ def needed_folders(
     for word in command[1:]:
         if "/" in word:
             named.setdefault(workdir / word.rpartition("=")[2], "named on the command line")
-    with suppress(OSError), os.scandir(workdir) as entries:
+    with tolerated(OSError), os.scandir(workdir) as entries:
         for entry in islice(entries, MAX_ENTRIES):
             if entry.is_symlink():
                 named.setdefault(Path(entry.path), f"the link {entry.name} leads there")
@@ -52,7 +51,7 @@ def needed_folders(
 
 def folders_on_the_way(path: Path) -> Iterator[Path]:
     """The folder of a path under each name that it has while its links are followed."""
-    with suppress(OSError):
+    with tolerated(OSError):
         for _ in range(MAX_LINK_HOPS):
             plain = Path(os.path.normpath(path))
             folder = plain if plain.is_dir() else plain.parent

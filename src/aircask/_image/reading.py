@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._image import sif
 from aircask._image.manifest import Manifest, parse_manifest
 from aircask._image.seal import verified_manifest
@@ -101,7 +100,7 @@ def _read_once(path: Path, remember: bool, expected: str | None = None) -> tuple
     """Checksum and manifest, remembered for as long as the file is untouched."""
     stamp = list(_stamp(path))
     memo = cache_dir() / "inspected" / f"{hashlib.sha256(bytes(path)).hexdigest()}.json"
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    with tolerated(OSError, ValueError, KeyError, TypeError):
         known = json.loads(memo.read_text())
         if known["stamp"] == stamp and expected in (None, known["sif_sha256"]):
             return known["sif_sha256"], known["manifest"]
@@ -115,7 +114,7 @@ def _read_once(path: Path, remember: bool, expected: str | None = None) -> tuple
     manifest = verified_manifest(path)
     if not remember:
         return checksum, manifest
-    with suppress(OSError):  # compute nodes may see the cache read-only
+    with tolerated(OSError):  # compute nodes may see the cache read-only
         memo.parent.mkdir(parents=True, exist_ok=True)
         known = {"stamp": stamp, "sif_sha256": checksum, "manifest": manifest}
         write_atomically(memo, json.dumps(known), [path])

@@ -21,7 +21,7 @@ from typing import BinaryIO
 from botocore.exceptions import BotoCoreError
 from urllib3.exceptions import HTTPError
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._inputs import words
 from aircask._inputs.buckets import TRIES, Buckets, explained
 from aircask._inputs.damage import damage_of
@@ -127,7 +127,7 @@ class _Download:
         self._partial = self.target.with_name(f".{named.name:.50}.{name}.{version}.partial")
         self.set_aside: Path | None = None
         self.done = 0
-        with suppress(OSError):
+        with tolerated(OSError):
             self.done = self._partial.stat().st_size
 
     def run(self) -> bool:

@@ -9,7 +9,6 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -17,7 +16,7 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from aircask._access import is_closed
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._job.job import Job
 from aircask._job.run import Run
 from aircask._job.stage import changes_between
@@ -92,7 +91,7 @@ class History:
         self._files.stop.set()
 
     def show_life(self) -> None:
-        with suppress(OSError):
+        with tolerated(OSError):
             os.utime(self._path)
 
     def foresee(self, setup: Stage) -> Iterator[str]:
@@ -141,7 +140,7 @@ class History:
         stage = self.stages[-1]
         stage.status, stage.job, stage.image = "incomplete", setup.job, setup.image
         self._versions.accept_as_own(prepared)
-        with suppress(AircaskError, OSError):
+        with tolerated(AircaskError, OSError):
             needed = self._model.paths_to_bind(job) if is_first else ()
             self._files.add_folders(p for p in needed if p.parent == job.rundir and p.is_dir())
         self._saved.running_since = self._saved.running_since or time.time()
@@ -338,12 +337,12 @@ class History:
             return RunFiles(outputs=tuple(self._versions.paths(self.files.outputs)))
 
     def _progress(self) -> str | None:
-        with suppress(AircaskError, OSError):
+        with tolerated(AircaskError, OSError):
             return self._model.progress(self._job)
         return None
 
     def _days(self) -> float | None:
-        with suppress(AircaskError, OSError):
+        with tolerated(AircaskError, OSError):
             return self._model.simulated_days(self._job)
         return None
 

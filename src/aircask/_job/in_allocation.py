@@ -3,11 +3,10 @@
 import filecmp
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._facts.job_cpus import read_machine_of_job
 from aircask._facts.slurm import read_allocation
 from aircask._facts.workplace import working_directory
@@ -43,7 +42,7 @@ def _originals(script: Path, rundir: Path) -> tuple[Path, ...]:
     """Slurm runs a copy that only its owner can read. So that one counts if no other is found."""
     found = []
     for path in rundir.glob("*"):
-        with suppress(OSError):
+        with tolerated(OSError):
             if filecmp.cmp(path, script, shallow=False):
                 found.append(path)
     return tuple(found or [script])

@@ -11,11 +11,10 @@ import os
 import socket
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._job import slurm
 from aircask._job.run import STATE_FOLDER
 
@@ -83,7 +82,7 @@ class Lock:
                 return
 
     def release(self) -> None:
-        with suppress(OSError):  # on a full disk, the lock still ends with its owner
+        with tolerated(OSError):  # on a full disk, the lock still ends with its owner
             self._claim(self._taken + 1, FREE)
 
     def _claim(self, number: int, target: str) -> bool:
@@ -112,7 +111,7 @@ class Lock:
             owner = Owner(**json.loads(os.readlink(self._folder / str(number))))  # noqa: PTH115
         except (OSError, ValueError, TypeError):
             return None
-        with suppress(OSError):
+        with tolerated(OSError):
             if not self._rundir.samefile(owner.rundir):
                 return None  # the lock came along with a copy of the directory
         return owner

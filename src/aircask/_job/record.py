@@ -7,11 +7,10 @@ import logging
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
-from aircask._errors import AircaskError, InputError
+from aircask._errors import AircaskError, InputError, tolerated
 from aircask._image.reading import Image
 from aircask._job.history import REFRESH_SECONDS, History
 from aircask._job.job import Job
@@ -135,7 +134,7 @@ class JobRecord:
                 if components := launch.environment.get(COMPONENTS):
                     self.content.environment[COMPONENTS] = components
                 self.add_logs([Run(self._job).launches / log for log in launch.logs])
-        with suppress(OSError):
+        with tolerated(OSError):
             self.write()
 
     def end_segment(self, ending: Ending, verdict: Verdict, status: Status) -> None:
@@ -148,7 +147,7 @@ class JobRecord:
             Launch(**{key.name: getattr(one, key.name) for key in fields(Launch)})
             for one in ending.launches
         ]
-        with suppress(OSError):
+        with tolerated(OSError):
             self.write()
 
     def add_logs(self, logs: Sequence[Path]) -> None:
@@ -163,7 +162,7 @@ class JobRecord:
         self.content.logs = list(dict.fromkeys([*self.content.logs, *names]))
 
     def finish(self, status: Status, detail: str, exit_code: int) -> None:
-        with suppress(AircaskError, OSError):  # what failed the job may fail this too
+        with tolerated(AircaskError, OSError):  # what failed the job may fail this too
             self.add_logs(self._model.files(self._job).logs)
         record = self.content
         record.status, record.exit_code = status, exit_code
@@ -182,7 +181,7 @@ class JobRecord:
     def write(self) -> None:
         self._written = time.monotonic()
         self.content.wall_seconds = round(sum(s.wall_seconds or 0 for s in self.segments), 3)
-        with suppress(AircaskError, OSError):
+        with tolerated(AircaskError, OSError):
             self.content.simulated_days = self._simulated_days()
         self.content.stages, self.content.files = self._history.stages, self._history.files
         if not self._is_ours:

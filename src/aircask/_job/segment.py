@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aircask import _process
 from aircask._access import create
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._job.run import Run
 from aircask._models.interface import Ending, Segment
 from aircask._record.reader import read_record
@@ -55,7 +55,7 @@ def read_launches(run: Run, newest: int = 0) -> list[Record]:
     """All of them, or only the `newest` few."""
     launches = []
     for path in sorted(run.launches.glob("[0-9]*.json"))[-newest:]:
-        with suppress(InputError):  # a running launch renames its record as it ends
+        with tolerated(InputError):  # a running launch renames its record as it ends
             launches.append(read_record(path))
     return launches
 
@@ -104,7 +104,7 @@ def _group(leader: int) -> dict[int, str]:
     """The living members of a process group, with their names."""
     members = {}
     for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):
+        with tolerated(OSError, ValueError):
             head, _, tail = (folder / "stat").read_text(errors="replace").rpartition(")")
             state, _, group = tail.split()[:3]
             if int(group) == leader and state != "Z":

@@ -1,9 +1,8 @@
 """How many ranks a job gets on each node, when its file does not say."""
 
-from contextlib import suppress
 from functools import partial
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._facts.topology import Machine
 from aircask._instances import find_instance, machine_of
 from aircask._job.confined import ask_where_it_runs
@@ -28,7 +27,7 @@ def filling(job: Job, machine: Machine) -> Job:
     most = max(1, capacity(machine, job.threads, job.smt))
     for count in range(most, 0, -1):
         candidate = job.model_copy(update={"ranks_per_node": count})
-        with suppress(InputError):
+        with tolerated(InputError):
             model.lay_out(candidate, count * (job.nodes or 1))
             return candidate
     return job.model_copy(update={"ranks_per_node": most})

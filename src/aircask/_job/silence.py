@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
+
+from aircask._errors import tolerated
 
 # After a longer gap between two questions, the job was suspended or the file system stood still.
 LONGEST_TICK = 10
@@ -47,7 +48,7 @@ class Silence:
 def _state(files: Iterable[Path]) -> dict[Path, tuple[int, int]]:
     state = {}
     for path in files:
-        with suppress(OSError):
+        with tolerated(OSError):
             status = path.stat()
             state[path] = status.st_size, status.st_mtime_ns
     return state

@@ -11,11 +11,11 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from aircask import _process
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._image.runtime import Runtime
 from aircask._launch.container_start import DEAF, Start
 from aircask._launch.state import State, write_shell
@@ -141,7 +141,7 @@ def open_container(
 ) -> Container:
     *better, last = runtime.ways()
     for way in better:
-        with suppress(AircaskError):  # it is in the log
+        with tolerated(AircaskError):  # it is in the log
             return Container(way, state, image, binds, workdir)
     return Container(last, state, image, binds, workdir)
 

@@ -4,12 +4,12 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from aircask._debug_log import Later
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._fabrics import Fabric, load_fabrics
 from aircask._facts.node import Node
 from aircask._facts.slurm import Allocation
@@ -82,7 +82,7 @@ def _start(
 
     # The agents' own step shows whether Slurm's PMIx works on the nodes, and what it offers.
     if wants_pmix(request.launcher, allocation):
-        with suppress(AgentsLost):
+        with tolerated(AgentsLost):
             return survey("pmix")
     return survey("none" if allocation else None)
 

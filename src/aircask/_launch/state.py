@@ -9,7 +9,7 @@ from collections.abc import Iterator, Set
 from contextlib import suppress
 from pathlib import Path
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._paths import shipped
 
 PARENT = Path("/dev/shm")
@@ -34,7 +34,7 @@ class State:
             ) from None
         # Named only once it is held, so that no other run can take this folder for abandoned.
         self._lock = (path / "locking").open("w")
-        with suppress(OSError):  # without locks, it is never taken for abandoned
+        with tolerated(OSError):  # without locks, it is never taken for abandoned
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             (path / "locking").rename(path / "lock")
         for hook in HOOKS:
@@ -87,6 +87,6 @@ def _own_folders() -> Iterator[Path]:
 def _remove_abandoned() -> None:
     """Clear up after this user's runs that were killed outright."""
     for path in _own_folders():
-        with suppress(OSError), (path / "lock").open() as lock:
+        with tolerated(OSError), (path / "lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _remove(path)

@@ -8,12 +8,12 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO
 
 from aircask import _process
-from aircask._errors import OWN_FAILURE, AircaskError
+from aircask._errors import OWN_FAILURE, AircaskError, tolerated
 from aircask._facts.ranks import Seen
 from aircask._facts.topology import cpu_ranges
 from aircask._launch import signals
@@ -162,7 +162,7 @@ def _supervise(
 
     def send(number: int, ending: bool) -> None:
         # Straight to the ranks, because srun answers SIGTERM by killing them outright.
-        with suppress(AircaskError):
+        with tolerated(AircaskError):
             agents.ask_all(Agent.signal_ranks, step.folder, number, ending)
 
     while True:

@@ -7,10 +7,11 @@ import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
 
+from aircask._errors import tolerated
 from aircask._paths import cache_dir
 
 SMALL_BYTES = 1 << 20  # quicker to read than to look up
@@ -36,7 +37,7 @@ def checksums(
     found: dict[Path, str | None] = {}
     unread: dict[Path, int] = {}
     for path in paths:
-        with suppress(OSError):
+        with tolerated(OSError):
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 continue
@@ -66,7 +67,7 @@ def _in_parallel(paths: list[Path], stop: Event) -> dict[Path, str | None]:
 
 
 def _read_once(path: Path, stop: Event) -> str | None:
-    with suppress(OSError):
+    with tolerated(OSError):
         status = path.stat()
         settled = time.time_ns() - status.st_ctime_ns > SETTLED_NS
         if not settled or stop.is_set():
@@ -76,7 +77,7 @@ def _read_once(path: Path, stop: Event) -> str | None:
                 return known
             checksum = _read(path, status, stop)
             if checksum and memo is not None:
-                with suppress(OSError):
+                with tolerated(OSError):
                     os.pwrite(memo, f"{_label(status)} {checksum}\n".encode(), 0)
             return checksum
     return None
@@ -105,7 +106,7 @@ def _label(status: os.stat_result) -> str:
 
 
 def _recall(path: Path, status: os.stat_result) -> str | None:
-    with suppress(OSError, ValueError):
+    with tolerated(OSError, ValueError):
         line = re.match(rf"{_label(status)} ([0-9a-f]{{64}})\n", _memo(path).read_text())
         return line[1] if line else None
     return None

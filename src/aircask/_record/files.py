@@ -3,12 +3,13 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
 from aircask._access import is_private
+from aircask._errors import tolerated
 from aircask._record.checksums import checksums
 from aircask._record.credentials import Censor, is_secret_file
 from aircask._record.types import File, RecordedFiles
@@ -131,7 +132,7 @@ class Files:
                 self.leave_out(f"{name!a}, whose name is not printable text")
                 continue
             known.add(name)
-            with suppress(OSError):
+            with tolerated(OSError):
                 entries[path] = self._entry(path, name)
         return entries
 
@@ -180,7 +181,7 @@ class Files:
         return not is_one_of_all and is_private(path)
 
     def _holds_a_secret(self, path: Path) -> bool:
-        with suppress(OSError):
+        with tolerated(OSError):
             text = path.read_bytes().decode("latin-1")
             return is_secret_file(path.name) or self._censor.text(text) != text
         return False

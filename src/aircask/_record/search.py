@@ -4,10 +4,10 @@ import logging
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from aircask._errors import tolerated
 from aircask._paths import cache_dir
 from aircask._record.checksums import Stamp, stamp_of
 from aircask._record.walk import Entry, walk
@@ -49,7 +49,7 @@ def search(
     seconds, then = 0.0, time.monotonic()
     for entry in walk(top, enters, lambda error: log.debug("not searched: %s", error)):
         now = time.monotonic()
-        with suppress(OSError):
+        with tolerated(OSError):
             if entry.is_file():
                 listing.files[entry.path] = stamp = stamp_of(entry.stat())
                 if is_news(entry.path, stamp):
@@ -64,6 +64,6 @@ def search(
 
 def could_be_ours(path: str) -> bool:
     """Others add to a shared archive while a run reads it."""
-    with suppress(OSError):
+    with tolerated(OSError):
         return os.access(path, os.W_OK) or Path(path).stat().st_uid == os.getuid()
     return False

@@ -3,8 +3,9 @@
 import os
 import select
 import stat
-from contextlib import suppress
 from pathlib import Path
+
+from aircask._errors import tolerated
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 
@@ -16,7 +17,7 @@ def file_behind(descriptor: int) -> Path | None:
 
 def is_input_lost() -> bool:
     """Whether it comes from a pipe, a socket or a here-document, of which no trace is left."""
-    with suppress(OSError):
+    with tolerated(OSError):
         if file_behind(STDIN) or stat.S_ISCHR(os.fstat(STDIN).st_mode):
             return False
         poller = select.poll()

@@ -1,10 +1,10 @@
 """The files of a long run: each version that it read, and the stage that wrote each output."""
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from aircask._errors import tolerated
 from aircask._record.checksums import Stamp, stamp_of
 from aircask._record.credentials import WITHHELD
 from aircask._record.files import MAX_ALL_TEXT_BYTES, Files
@@ -161,7 +161,7 @@ class Versions:
     def _stamped(self, paths: Iterable[Path]) -> dict[str, tuple[Path, Stamp]]:
         stamped = {}
         for path in map(plain, paths):
-            with suppress(OSError):  # it is gone, or closed to us
+            with tolerated(OSError):  # it is gone, or closed to us
                 stamped[self._files.name(path)] = path, stamp_of(path.stat())
         return stamped
 

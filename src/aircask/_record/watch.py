@@ -7,11 +7,11 @@ import stat
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from aircask._errors import tolerated
 from aircask._plan.binds import bindable_top
 from aircask._record.checksums import Stamp, stamp_of
 from aircask._record.search import Listing, could_be_ours, search
@@ -148,7 +148,7 @@ class Watch:
         found: dict[Path, os.stat_result | None] = {}
         for folder in starts.keys() - {self._workdir}:
             names = tuple(starts[folder])
-            with suppress(OSError, ValueError):
+            with tolerated(OSError, ValueError):
                 found |= {p: _status(p) for p in folder.iterdir() if p.name.startswith(names)}
         return {path: status for path, status in found.items() if self._is_recent(status)}
 
@@ -200,7 +200,7 @@ def _named_paths(command: Sequence[str], workdir: Path) -> Iterator[Path]:
 def _mentioned_paths(files: Iterable[Path], workdir: Path) -> Iterator[Path]:
     """Those that lead out of the working directory, which is searched anyway."""
     for file in files:
-        with suppress(OSError), file.open("rb") as stream:
+        with tolerated(OSError), file.open("rb") as stream:
             if b"\0" not in (text := stream.read(MAX_TEXT_BYTES)):
                 words = SEPARATORS.split(os.fsdecode(text))
                 yield from _paths((w for w in words if w.startswith(("/", "../"))), workdir)
@@ -209,7 +209,7 @@ def _mentioned_paths(files: Iterable[Path], workdir: Path) -> Iterator[Path]:
 def _paths(names: Iterable[str], workdir: Path) -> Iterator[Path]:
     for name in dict.fromkeys(filter(None, names)):
         path = workdir / name
-        with suppress(OSError, ValueError, RuntimeError):
+        with tolerated(OSError, ValueError, RuntimeError):
             if is_on_the_host(path := path.resolve() if path.name == ".." else plain(path)):
                 yield path
 
@@ -226,7 +226,7 @@ def _is_shared(folder: Path, workdir: Path) -> bool:
 
 
 def _status(path: Path) -> os.stat_result | None:
-    with suppress(OSError, ValueError):
+    with tolerated(OSError, ValueError):
         return path.stat()
     return None
 

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._facts.slurm import Allocation, read_slurm_version
 from aircask._facts.topology import cpu_ranges
 from aircask._facts.workplace import working_directory
@@ -113,7 +113,7 @@ class Recorder:
 
     def add_start(self, fabric: FabricInUse) -> None:
         self.content.fabric = fabric
-        with suppress(OSError):
+        with tolerated(OSError):
             self._write()
 
     def add_reported_cpus(self, reported: Sequence[Mapping[int, str]]) -> None:

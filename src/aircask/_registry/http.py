@@ -17,7 +17,7 @@ from typing import TypeVar
 from urllib.error import URLError
 from urllib.parse import urlencode, urljoin, urlsplit
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._registry.logins import TOKEN_USER, Login, find_login, how_to_log_in
 from aircask._registry.reference import DOCKER_HUB, DOCKER_HUB_API, Reference, is_url
 
@@ -149,10 +149,10 @@ class Session:
         context = ssl.create_default_context()
         bundles = [RED_HAT_BUNDLE] if RED_HAT_BUNDLE.exists() else []
         for root in (Path.home() / ".config/containers", "/etc/containers", "/etc/docker"):
-            with suppress(OSError):
+            with tolerated(OSError):
                 bundles += Path(root, "certs.d", self._reference.host).glob("*.crt")
         for bundle in bundles:
-            with suppress(OSError):
+            with tolerated(OSError):
                 context.load_verify_locations(bundle)
         return context
 
@@ -269,7 +269,7 @@ class Session:
 
     def _refusal(self, response: HTTPResponse) -> AircaskError:
         status = f"{response.status} {printable(response.reason)}"
-        with suppress(AircaskError, ValueError, LookupError, TypeError):
+        with tolerated(AircaskError, ValueError, LookupError, TypeError):
             status += f": {printable(json.loads(read_document(response))['errors'][0]['message'])}"
         answered = f"{urlsplit(response.url).netloc} answered {status}"
         if response.status in BUSY:

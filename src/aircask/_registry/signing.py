@@ -9,12 +9,11 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field
 from getpass import getpass
 from pathlib import Path
 
-from aircask._errors import AircaskError, InputError
+from aircask._errors import AircaskError, InputError, tolerated
 from aircask._image import sif
 from aircask._image.apptainer import find_apptainer
 from aircask._image.seal import GENERIC_JSON, SEAL_NAME
@@ -195,7 +194,7 @@ def _fault(payload: bytes, signature: str, digest: str, key: Path) -> str | None
 def verify_oci(repository: Repository, digest: str, key: Path) -> None:
     """The signature that served last time is checked again, and then needs no network."""
     kept = store.entry(digest, ".signature")
-    with suppress(OSError, ValueError):
+    with tolerated(OSError, ValueError):
         signature, payload = kept.read_bytes().split(b"\n", 1)
         if _fault(payload, signature.decode(), digest, key) is None:
             return

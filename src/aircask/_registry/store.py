@@ -13,12 +13,12 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from aircask._cli._output import say
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._paths import cache_dir, replacing
 from aircask._registry.oci import digest_of
 
@@ -44,14 +44,14 @@ def _filed(folder: str, digest: str) -> Path:
 
 
 def write_if_possible(path: Path, content: bytes) -> None:
-    with suppress(OSError):  # compute nodes may see the cache read-only
+    with tolerated(OSError):  # compute nodes may see the cache read-only
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
             scratch.write_bytes(content)
 
 
 def document(digest: str) -> bytes | None:
-    with suppress(OSError):
+    with tolerated(OSError):
         content = _filed("documents", digest).read_bytes()
         if digest_of(content) == digest:
             return content
@@ -65,7 +65,7 @@ def keep_document(content: bytes) -> None:
 
 def origin(sif_sha256: str) -> tuple[str, str] | tuple[None, None]:
     """Reference and manifest digest."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    with tolerated(OSError, ValueError, KeyError, TypeError):
         known = json.loads(_filed("origins", sif_sha256).read_bytes())
         return str(known["reference"]), str(known["manifest_digest"])
     return None, None

@@ -1,10 +1,9 @@
 """Give each run its node count and prices: the user's first, then a template's, then a study's."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._instances import Instance, find_instance
 from aircask._report.published import studies
 from aircask._report.run import Rate, Run
@@ -24,7 +23,7 @@ def priced(runs: Sequence[Run], overrides: Overrides) -> list[Run]:
         runs = [replace(run, instance=overrides.instance.name) for run in runs]
     instances: dict[str | None, Instance] = {}
     for name in {run.instance for run in runs if run.instance}:
-        with suppress(InputError):  # a record from a site with templates of its own
+        with tolerated(InputError):  # a record from a site with templates of its own
             instances[name] = find_instance(name)
     return [_priced(run, instances.get(run.instance), overrides) for run in runs]
 

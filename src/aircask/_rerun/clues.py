@@ -8,12 +8,12 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 
+from aircask._errors import tolerated
 from aircask._record.types import Record, SegmentRun
 
 START = r"(?:\.\.|~|\$HOME|\$\{HOME\})?/"
@@ -60,7 +60,7 @@ def named_paths(texts: Iterable[str], workdir: Path) -> list[Path]:
     names = (re.sub(r"^(~|\$HOME|\$\{HOME\})", home, name.rstrip()) for name in found)
     paths = []
     for name in islice(dict.fromkeys(names), MAX_PATHS):
-        with suppress(OSError, ValueError):
+        with tolerated(OSError, ValueError):
             paths.append(Path(os.path.realpath(workdir / name)))
     return list(dict.fromkeys(paths))
 
@@ -75,7 +75,7 @@ def folders_written(
         if (folder := pending.popleft()) in seen:
             continue
         seen.add(folder)
-        with suppress(OSError), os.scandir(folder) as listing:
+        with tolerated(OSError), os.scandir(folder) as listing:
             entries = [entry for entry in islice(listing, room) if entry.name[0] != "."]
             room -= len(entries)
             pending += (Path(one) for one in entries if one.is_dir(follow_symlinks=False))
@@ -85,6 +85,6 @@ def folders_written(
 
 
 def _changed(path: Path) -> float:
-    with suppress(OSError):
+    with tolerated(OSError):
         return path.lstat().st_mtime
     return 0

@@ -4,10 +4,9 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._record.types import File, Record
 from aircask._rerun import clues
 from aircask._rerun.inputs import Found
@@ -211,7 +210,7 @@ def _is_ours_to_write(path: Path) -> bool:
 
 
 def _start_of(file: Path, size: int) -> str:
-    with suppress(OSError), file.open("rb") as opened:
+    with tolerated(OSError), file.open("rb") as opened:
         return os.fsdecode(opened.read(size))
     return ""
 

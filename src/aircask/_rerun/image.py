@@ -1,10 +1,9 @@
 """The image that a record names, from wherever it can be had."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from aircask._errors import AircaskError, Check
+from aircask._errors import AircaskError, Check, tolerated
 from aircask._image.reading import Image, open_image
 from aircask._record.types import File, ImageUsed, Record
 from aircask._registry.reference import is_reference, parse_reference
@@ -46,7 +45,7 @@ def _choose_image(record: Record, chosen: str | None) -> tuple[str, Check]:
     recorded = Path(wanted.path)
     in_a_rerun = record.places_of(File(wanted.path)) if record.kept_in else []
     for path in (recorded, *in_a_rerun, record.source.parent / recorded.name):
-        with suppress(OSError, ValueError):
+        with tolerated(OSError, ValueError):
             if path.is_absolute() and path.is_file():
                 try:
                     verify(open_image(str(path)), wanted)

@@ -3,13 +3,12 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from aircask._errors import Check
+from aircask._errors import Check, tolerated
 from aircask._record.checksums import checksums
 from aircask._record.credentials import WITHHELD
 from aircask._record.files import MAX_TEXT_BYTES
@@ -113,7 +112,7 @@ def _files(places: Sequence[Path]) -> list[Path]:
 
 
 def _fits(file: File, path: Path) -> bool:
-    with suppress(OSError):
+    with tolerated(OSError):
         return file.size in (None, path.stat().st_size) and os.access(path, os.R_OK)
     return False
 

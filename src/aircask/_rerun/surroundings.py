@@ -4,11 +4,10 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import aircask
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._facts.workplace import folders_on_the_way
 from aircask._image.apptainer import find_apptainer
 from aircask._paths import cache_dir, shipped, site_dirs
@@ -98,7 +97,7 @@ class Surroundings:
             self._shown.add(path.parent if is_one_of_many else path)
 
     def _pass_entries(self, folder: Path) -> None:
-        with suppress(OSError):
+        with tolerated(OSError):
             for name in sorted(folder.iterdir()):
                 if name not in self._places.folders and name.name != ".aircask":
                     self._pass(name)
@@ -129,7 +128,7 @@ def own_software() -> Iterable[Path]:
     yield from (shipped("hooks"), shipped("runscripts"), cache_dir(), *site_dirs(""))
     yield from (Path(path).parent for path in filter(None, [os.environ.get("SLURM_CONF")]))
     programs = [Path(path) for path in filter(None, [shutil.which("srun")])]
-    with suppress(AircaskError):
+    with tolerated(AircaskError):
         programs.append(find_apptainer())
     for program in programs:
         yield from (program, *folders_on_the_way(program))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from aircask._errors import AircaskError
+from aircask._errors import AircaskError, tolerated
 from aircask._image.runtime import check_user_namespaces
 from aircask._record.credentials import WITHHELD
 from aircask._view import kernel, ways_out
@@ -104,7 +104,7 @@ def _wake_automounter(paths: Iterable[Path]) -> None:
     """What is not mounted by now stays out of the view."""
     named = (path for value in os.environ.values() for path in re.findall(r"/[^:\s]+", value))
     for path in {*map(str, paths), *named}:
-        with suppress(OSError):
+        with tolerated(OSError):
             os.stat(f"{path}/.")  # noqa: PTH116  (a Path would drop the dot, which does the waking)
 
 

@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._models.cmaq import logical_names as names
 from aircask._models.cmaq.csh.made import Maker
 from aircask._models.cmaq.csh.values import UNKNOWN
@@ -145,7 +144,7 @@ class Day:
                 surface = self._header("GRID_CRO_2D")
                 return surface is not None and "LUFRAC_01" in surface.variables
             case "MET_BDY_3D" if not self._is_there(name):
-                with suppress(InputError):
+                with tolerated(InputError):
                     weather, grid = self._header("MET_CRO_3D"), self.grid()
                     return bool(weather and grid and grid.is_inside(weather.grid))
         return name in names.READ_ONLY_IF_SET and name not in self.environment
@@ -159,7 +158,7 @@ class Day:
         return os.path.lexists(self.file(name) or "")
 
     def _header(self, name: str) -> Header | None:
-        with suppress(InputError):  # which the checks of that file report
+        with tolerated(InputError):  # which the checks of that file report
             return read_header(Path(file)) if (file := self.file(name)) else None
         return None
 

@@ -3,11 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._logs.endings import Ending
 from aircask._models.cmaq.day import Day
 from aircask._models.cmaq.headers import read_header, shown
@@ -29,7 +28,7 @@ LINES_BEFORE, LINES_AFTER = 8, 2
 
 
 def tail(path: Path) -> str:
-    with suppress(OSError), path.open("rb") as file:
+    with tolerated(OSError), path.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
         return file.read().decode(errors="replace")
     return ""
@@ -81,7 +80,7 @@ def flaw_of(restart: Path, end: datetime | None) -> str:
 def commands_not_found(logs: Iterable[Path]) -> list[str]:
     names: dict[str, None] = {}
     for log in logs:
-        with suppress(OSError), log.open("rb") as file:
+        with tolerated(OSError), log.open("rb") as file:
             for line in file:
                 if b"ot found" in line or b"cannot run" in line:
                     found = NOT_FOUND.search(line[:1000].decode(errors="replace"))

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._inputs.damage import damage_of
 from aircask._models.cmaq.griddesc import NAME_LENGTH, Grid
 
@@ -79,7 +78,7 @@ class Header:
 
 
 def is_netcdf(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
+    with tolerated(OSError), path.open("rb") as file:
         return file.read(4).startswith((b"CDF", b"\x89HDF"))
     return False
 

@@ -4,11 +4,10 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aircask._errors import Check, InputError
+from aircask._errors import Check, InputError, tolerated
 from aircask._facts.mounts import file_systems
 from aircask._job.job import Job
 from aircask._models.cmaq.day import Day
@@ -26,7 +25,7 @@ def layout_of(day: Day) -> Layout | None:
 
 
 def size_of(day: Day) -> tuple[int, int] | None:
-    with suppress(InputError):  # which the check of the headers reports
+    with tolerated(InputError):  # which the check of the headers reports
         if grid := day.grid():
             return grid.columns, grid.rows
     return None
@@ -35,7 +34,7 @@ def size_of(day: Day) -> tuple[int, int] | None:
 def refuse_other_ranks(layout: Layout, ranks: int, day: Day | None) -> None:
     if ranks != layout.ranks:
         fix = 'Change nodes or ranks_per_node, or set layout = "auto" under [cmaq].'
-        with suppress(InputError):
+        with tolerated(InputError):
             if day and (size := size_of(day)):
                 fix += f" That would take {choose_layout(*size, ranks)}."
         has = f"NPCOL x NPROW is {layout} = {layout.ranks}"
@@ -106,7 +105,7 @@ def _release(version: str) -> str:
 
 def _configuration(program: Path) -> str:
     """What the build script left beside the executable."""
-    with suppress(InputError, ValueError):
+    with tolerated(InputError, ValueError):
         return read_text(program.with_suffix(".cfg"))
     return ""
 

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from aircask._errors import AircaskError, Check
+from aircask._errors import AircaskError, Check, tolerated
 from aircask._image.reading import Image
 from aircask._inputs.needs import Needs
 from aircask._job.job import Job
@@ -53,7 +52,7 @@ class Cmaq(Model):
         return sum(entry.days for entry in course.own_ledger(job).entries)
 
     def can_resume(self, job: Job) -> bool:
-        with suppress(AircaskError, OSError):
+        with tolerated(AircaskError, OSError):
             return job.table(CmaqTable).resume and not course.obstacle_to_resuming(job)
         return False
 

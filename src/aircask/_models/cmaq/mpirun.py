@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from aircask import _process
-from aircask._errors import OWN_FAILURE, AircaskError, InputError
+from aircask._errors import OWN_FAILURE, AircaskError, InputError, tolerated
 from aircask._facts.workplace import working_directory
 from aircask._image.reading import open_image
 from aircask._job.binds import binds_for, hidden_by_the_image
@@ -56,7 +56,7 @@ def main(argv: Sequence[str]) -> int:
     except (AircaskError, OSError) as error:
         print(f"aircask: error: {error}", file=sys.stderr)
         if run:
-            with suppress(AircaskError, OSError):
+            with tolerated(AircaskError, OSError):
                 ledger = Ledger.read(run.job)
                 ledger.refusal = ledger.refusal or str(error)
                 ledger.write(run.job)

@@ -6,10 +6,9 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from aircask._errors import OWN_FAILURE, AircaskError
+from aircask._errors import OWN_FAILURE, AircaskError, tolerated
 from aircask._facts.workplace import working_directory
 from aircask._image.reading import Image, open_image
 from aircask._image.runtime import read_runtime
@@ -76,7 +75,7 @@ def _in_image(run: Run, image: Image, argv: Sequence[str]) -> list[str]:
     day = Day(dict(os.environ), str(cwd), MpirunLine())
     # An output is not there yet, so its folder shows that the variable names a file.
     values = [day.file(name) or "" for name in day.environment if not name.endswith("PATH")]
-    with suppress(OSError):
+    with tolerated(OSError):
         values += re.findall(r"""["'](/[^"']+)""", Path("namelist.mcip").read_text("latin-1"))
     paths = [cwd / word for word in (*values, *argv[1:]) if word and len(word) < 1000]
     needed = binds_for([cwd, *paths, *(path.parent for path in paths), *run.binds])

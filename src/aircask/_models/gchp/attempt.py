@@ -2,13 +2,12 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._image.reading import open_image
 from aircask._job.binds import binds_for
 from aircask._job.run import Run
@@ -110,7 +109,7 @@ def first_error(run: Run, segment: Segment) -> str:
     rundir, start = RunDir(run.job.rundir), segment.expected.start
     log = recovery.log_of(rundir, start)
     logs = [log, *filter(Path.exists, [recovery.timers_of(rundir, start)])]
-    with suppress(InputError, ValueError):
+    with tolerated(InputError, ValueError):
         if (read := gchp.read(chain(*map(text_blocks, logs)))).status == "failed":
             return f"{' and '.join(map(str, logs))}: {read.note}"
     lines = re.findall(r"(?m)^.*\S.*$", tail(log))[-5:]

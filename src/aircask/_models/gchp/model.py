@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from aircask._errors import Check, InputError
+from aircask._errors import Check, InputError, tolerated
 from aircask._image.reading import Image
 from aircask._inputs.needs import Needs
 from aircask._inputs.survey import survey
@@ -39,7 +38,7 @@ class Gchp(Model):
     def paths_to_bind(self, job: Job) -> Iterable[Path]:
         rundir = RunDir(job.rundir)
         paths = [*(job.rundir / name for name in DATA_LINKS), *rundir.configuration()]
-        with suppress(InputError):  # `check` and `prepare_segment` say what is wrong
+        with tolerated(InputError):  # `check` and `prepare_segment` say what is wrong
             ledger = course.read_ledger(rundir)
             paths += [rundir.restart(ledger.at), rundir.checkpoint.parent]
             paths.append(History(rundir).prefix.parent)

@@ -3,12 +3,11 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from itertools import islice
 
-from aircask._errors import Check
+from aircask._errors import Check, tolerated
 from aircask._job.job import Job
 from aircask._job.run import STATE_FOLDER
 from aircask._job.silence import spoken
@@ -31,7 +30,7 @@ class Pace:
     seconds_per_day: float
 
     def write(self, job: Job) -> None:
-        with suppress(OSError):  # it only saves time
+        with tolerated(OSError):  # it only saves time
             write_atomically(
                 job.rundir / PACE, json.dumps({_set_up(job): asdict(self)}), job.sources
             )
@@ -47,7 +46,7 @@ def _set_up(job: Job) -> str:
 
 
 def seconds_to_checkpoint(job: Job) -> float | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    with tolerated(OSError, ValueError, KeyError, TypeError):
         pace = Pace(**json.loads((job.rundir / PACE).read_text())[_set_up(job)])
         if days := _days_to_checkpoint(job):
             return pace.seconds_to_start_and_end + pace.seconds_per_day * days

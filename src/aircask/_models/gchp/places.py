@@ -44,7 +44,7 @@ def store(prefix: str, folder: str) -> Store:
 
 def behind_links(path: str) -> str:
     """One step only: the link names the data's folder, whose own links are the site's business."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):  # most are no links
         target = Path(path).readlink()
         folder = os.path.realpath(posixpath.dirname(path))
         return posixpath.normpath(posixpath.join(folder, target))

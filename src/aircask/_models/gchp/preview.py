@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from aircask._errors import AircaskError, InputError
+from aircask._errors import AircaskError, InputError, tolerated
 from aircask._facts.mounts import file_systems
 from aircask._image.reading import Image, open_image
 from aircask._job.binds import binds_for
@@ -76,7 +76,7 @@ def _next_segment(job: Job, rundir: RunDir) -> tuple[str, datetime]:
     """Its script and its start. A job whose ranks have no layout yet gets the smallest."""
     assert rundir.script
     layout, nodes = Layout(1, FACES), 1
-    with suppress(InputError):
+    with tolerated(InputError):
         if job.ranks:
             layout, nodes = course.layout_for(job, rundir, job.ranks), job.nodes or 1
     ledger = course.read_ledger(rundir)

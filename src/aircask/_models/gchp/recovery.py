@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._logs import read_log
 from aircask._models.cmaq.leftovers import set_aside
 from aircask._models.gchp.course import Ledger
@@ -72,7 +72,7 @@ def checkpoint_dates(rundir: RunDir, start: datetime, aim: datetime) -> Iterator
 
 
 def cap_restart_shows(rundir: RunDir, moment: datetime) -> bool:
-    with suppress(InputError):
+    with tolerated(InputError):
         return rundir.read_date() == moment
     return False
 
@@ -101,7 +101,7 @@ def how_far(rundir: RunDir, ledger: Ledger) -> datetime:
 
 
 def _last_step(rundir: RunDir, start: datetime) -> datetime:
-    with suppress(InputError, OSError):
+    with tolerated(InputError, OSError):
         days = read_log(log_of(rundir, start)).simulated_days or 0
         return start + timedelta(minutes=round(days * 24 * 60))
     return start

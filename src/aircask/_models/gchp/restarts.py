@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from aircask._errors import InputError
+from aircask._errors import InputError, tolerated
 from aircask._models.gchp.grid import Grid, regrid_commands
 from aircask._models.gchp.rc import count
 from aircask._models.gchp.rundir import STRETCH_KEYS, RunDir, Stretch
@@ -117,7 +117,7 @@ def _of_another_resolution(path: Path) -> tuple[Path, Header] | None:
     """The finest of that date."""
     found = {}
     for other in path.parent.glob(f"{path.name.rpartition('z.c')[0]}z.c*.nc4"):
-        with suppress(InputError):
+        with tolerated(InputError):
             found[other] = read_header(other)
     return max(found.items(), key=lambda pair: pair[1].resolution, default=None)
 

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from aircask._errors import AircaskError, Check
+from aircask._errors import AircaskError, Check, tolerated
 from aircask._image.reading import Image
 from aircask._models._image_files import MODEL_FOLDER, model_of, run_in_image
 from aircask._models.gchp.rc import switch
@@ -37,7 +36,7 @@ def names_in_monitor(fortran: str) -> list[str]:
 
 def _of_the_mechanism(image: Image | None) -> list[str]:
     """Empty if the image does not tell."""
-    with suppress(AircaskError):
+    with tolerated(AircaskError):
         if image:
             monitor = f"{KPP}/{model_of(image, 'gchp').get('mechanism')}/gckpp_Monitor.F90"
             return names_in_monitor(run_in_image(image, ["cat", monitor]).stdout)

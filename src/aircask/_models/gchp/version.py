@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
-from aircask._errors import Check, InputError
+from aircask._errors import Check, InputError, tolerated
 from aircask._models.gchp.rc import read_config
 from aircask._models.gchp.rundir import RunDir
 
@@ -38,7 +37,7 @@ def check_version(rundir: RunDir, version: str) -> Iterator[Check]:
 
 def _other_releases(rundir: RunDir, own: tuple[int, ...]) -> Iterator[str]:
     def search(name: str, pattern: str) -> re.Match[str] | None:
-        with suppress(InputError, OSError):
+        with tolerated(InputError, OSError):
             return re.search(pattern, read_config(rundir.path / name))
         return None
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
+from aircask._errors import tolerated
 from aircask._job.silence import Silence, spoken
 from aircask._logs.gchp import STEP
 from aircask._models.gchp import recovery
@@ -27,7 +28,7 @@ _FATAL = re.compile(r"FAIL at line=\d+ +(?!NetCDF4_get_var)\S")  # runs go on af
 
 
 def tail(log: Path) -> str:
-    with suppress(OSError), log.open("rb") as file:
+    with tolerated(OSError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - TAIL_BYTES))
         return file.read().decode(errors="replace")
     return ""
@@ -43,7 +44,7 @@ class Watch:
 
     def _written(self) -> Iterator[Path]:
         yield self._rundir.path / recovery.TIMERS
-        with suppress(OSError):
+        with tolerated(OSError):
             yield from recovery.checkpoints(self._rundir)
             yield from self._history.files(self.start, self.aim)
 
