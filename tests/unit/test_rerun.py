@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -156,6 +157,25 @@ def test_a_scripts_own_srun_enters_the_view_or_is_refused(words, options):
     words = words.split()
     wanted = options and ["--chdir=/", *words[:options], "--", *words[options:]]
     assert confined_srun(words) == wanted
+
+
+def test_a_closed_record_gives_a_closed_rerun_whose_own_record_is_whole(tmp_path):
+    run, new = tmp_path / "run", tmp_path / "rerun"
+    write_files(run, {"a.nml": "days = 2\n", "site.yml": "word: swordfish\n"})
+    (run / "site.yml").chmod(0o600)
+    recorded(run, "true", "a.nml", "site.yml")
+    (run / "aircask-run.json").chmod(0o600)
+    assert "site.yml has no checksum" in rerun(run, "--no-start", "--yes").output
+    assert {path.stat().st_mode & 0o077 for path in (new, *everything(new))} == {0}
+
+    code = (
+        "from pathlib import Path; from aircask._record.files import Censor, Files;"
+        "files = Files(Path.cwd(), Censor({}), print);"
+        "files.add_configuration([Path.cwd() / name for name in ('a.nml', 'site.yml')]);"
+        "print([file.text for file in files.content.configuration])"
+    )
+    printed = inside(new, f"umask 022; {shlex.join([sys.executable, '-c', code])}")
+    assert printed == "['days = 2\\n', None]\n"
 
 
 def test_a_file_with_a_withheld_part_is_never_run(tmp_path, published):

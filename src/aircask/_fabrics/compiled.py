@@ -3,10 +3,10 @@
 import hashlib
 import re
 import shlex
-import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from aircask._access import create
 from aircask._fabrics.description import PROVIDER_LISTS, Fabric, fabric_files, read_fabric
 from aircask._paths import replacing
 
@@ -27,9 +27,9 @@ def compile_fabrics(folder: Path) -> list[Path]:
         path = source.with_suffix(".compiled.sh")
         if not path.exists() or path.read_bytes() != text.encode():
             with replacing(path) as scratch:
-                scratch.touch(0o600)
+                scratch.unlink()
+                create(scratch, [], like=source)  # for the same readers, whatever the umask
                 scratch.write_text(text, encoding="utf-8")
-                shutil.copymode(source, scratch)  # for the same readers, whatever the umask
         compiled.append(path)
     return compiled
 

@@ -14,6 +14,7 @@ from aircask._record.checksums import checksums
 from aircask._record.credentials import Censor, is_secret_file
 from aircask._record.types import File, RecordedFiles
 from aircask._record.watch import Changes, plain
+from aircask._view.view import present_view
 
 KINDS = ("configuration", "inputs", "outputs")
 MAX_TEXT_BYTES = 2 << 20
@@ -177,8 +178,10 @@ class Files:
             self.leave_out(CUT_OFF if self.stop.is_set() else unreadable)
 
     def _is_private(self, path: Path) -> bool:
-        is_one_of_all = self.closed_as_a_whole and path.is_relative_to(self.workdir)
-        return not is_one_of_all and is_private(path)
+        if not is_private(path) or (self.closed_as_a_whole and path.is_relative_to(self.workdir)):
+            return False
+        view = present_view()  # a rerun's files are closed when its record is
+        return not (view and path.resolve() in map(view.inside, view.whole))
 
     def _holds_a_secret(self, path: Path) -> bool:
         with tolerated(OSError):

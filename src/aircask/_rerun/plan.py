@@ -113,9 +113,9 @@ def plan_rerun(
             begins = {"start": record.stages[known[number - 1]].start}
             tree.add(top / WAITING / f"{number}.json", Text(json.dumps(begins).encode()))
         starts.append(Start(file, job, set_up.image))
-    texts = ((place, leaf) for place, leaf in tree.leaves.items() if isinstance(leaf, Text))
-    unfilled = [place for place, text in texts if WITHHELD.encode() in text.content]
-    view = replace(view, unfilled=unfilled)
+    texts = {place: leaf for place, leaf in tree.leaves.items() if isinstance(leaf, Text)}
+    unfilled = [place for place, text in texts.items() if WITHHELD.encode() in text.content]
+    view = replace(view, unfilled=unfilled, whole=sorted(texts.keys() - unfilled))
     tree.add(top / VIEW_FILE, Text(view.text().encode()))
     tree.refuse_clashes()
 

@@ -29,6 +29,7 @@ class View:
     hidden: Path | None = None  # in `top`, where the folders from outside the run directory are
     needed: Sequence[Path] = ()  # for an automounter to mount before the view is made
     unfilled: Sequence[Path] = ()  # files that were written with a part withheld
+    whole: Sequence[Path] = ()  # the other files from the record, whose modes are its own
 
     def inside(self, place: Path) -> Path:
         """The name that a file of the rerun's folder has in the view."""
@@ -48,6 +49,7 @@ class View:
             "needed": self.needed,
             "hidden": self.hidden and own(self.hidden),
             "unfilled": list(map(own, self.unfilled)),
+            "whole": list(map(own, self.whole)),
         }
         return json.dumps(keys, indent=1, default=str) + "\n"
 
@@ -104,8 +106,8 @@ def _read(file: Path, top: Path | None) -> View:
         folders = {Path(name): top / own for name, own in keys["folders"].items()}
         shown, needed = (list(map(Path, keys[key])) for key in ("shown", "needed"))
         hidden = keys["hidden"] and top / keys["hidden"]
-        unfilled = [top / name for name in keys["unfilled"]]
-        return View(top, Path(keys["workdir"]), folders, shown, hidden, needed, unfilled)
+        unfilled, whole = ([top / name for name in keys[key]] for key in ("unfilled", "whole"))
+        return View(top, Path(keys["workdir"]), folders, shown, hidden, needed, unfilled, whole)
     except (ValueError, KeyError, TypeError, AttributeError):
         fix = "Make the folder again with `aircask rerun`."
         raise InputError(f"{file} is damaged", fix) from None
