@@ -60,6 +60,9 @@ HOLDING = [
     'password = """\n{}\n"""',
     'db.passwords.token = [\n"a",\n"{}"]',
     "[ftp]\npassword = first\n  {}",
+    "secrets:\n  site: {}",
+    "password2 := {}",
+    "env:\n- name: DB_PASSWORD\n  value: {}",
     "<password>{}</password>",
 ]
 SETTINGS = [
@@ -83,6 +86,7 @@ SETTINGS = [
     "token:\n  - 1\n  - 2.5\nname: run-2019-07",
     "Hg0_sas:\n  << : *Hg0properties\n  FullName: Mercury-from-South-Asia",
     "5) Enter your login and password (https://example.org/)",
+    "key: 2019-07-01T00:00:00\nfilter_pass: low-pass\ndate_token: '%y4%m2%d2'",
     "sort --key 2,2 --key=3; sign --key ~/keys/site-2019.pem",
 ]
 

@@ -17,12 +17,12 @@ Suspicion = Literal["doubtful", "sure"] | None
 Span = tuple[int, int]
 
 SURE_NAME = (
-    r"(passw(or)?d|passphrase|passcode|secret|credentials?|creds|apikey|accesskey)(_|$)"
+    r"(passw(or)?d|passphrase|passcode|secret|credential|creds|(api|access|auth|secret)key)s?(_|$)"
     r"|token$|(^|_)(jwt|authorization|cookie|bearer)(_|$)|(^|_)sshpass$|connection_string"
-    r"|(^|_)(api|access|account|private|s3|db|ftp|smtp|user|admin)_(key|key_id|pass|pwd?)$"
+    r"|(^|_)(api|access|account|private|s3|db|ftp|smtp|user|admin)_(keys?|key_id|pass|pwd?)$"
     r"|_webhook$|precondition_transports"
 )
-DOUBTFUL_NAME = r"(^|_)(key|key_id|pass|pwd?|auth|sig|signature)$|(^|_)token_|_(pat|sas)$"
+DOUBTFUL_NAME = r"(^|_)(key|key_id|pass|pwd?|auth|sig|signature)$|(^|_)token[_s]|_(pat|sas)$"
 # A text with none of these needs no closer look.
 HINTS = (
     *("pass", "secret", "token", "cred", "key", "jwt", "auth", "cookie", "bearer", "pw", "pat"),
@@ -41,7 +41,9 @@ NUMBERS = (
 )
 # Nothing, the start of a YAML block, or a word that only says where the secret is.
 NO_VALUE = rf"(?s){BETWEEN}*+(?:[|>][-+0-9]*+(\s+#.*)?|{WITHHELD}{BETWEEN}*+)?|\$[\w{{(].*|`.*"
-WORD = r"[A-Za-z]{0,14}|.{0,5}"
+# What a model puts a date in place of.
+DATE_TOKEN = r"(?:%[A-Za-z]\d?[-_./]?)++|[YMDH_-]++"
+WORD = r"[A-Za-z]{0,14}|.{0,5}|[a-z]{1,14}-[a-z]{1,14}|\d{4}-\d\d-\d\d(?:T\d\d)?"
 
 ONE_LINE = r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 QUOTED = r'"""(?s:\\.|.)*?(?:"{3,5}|\Z)|' r"'''(?s:.)*?(?:'{3,5}|\Z)|" + ONE_LINE
@@ -57,11 +59,15 @@ INNER_NAME = r"[^\s:]++ *+:(?=\s)"
 # What follows a name is looked at only if that name is a secret's.
 BY_NAME = (
     (rf"{LINE}(?: *:| +=)[ \t]++(?!{ONE_LINE}|[\[{{])", r"(?P<secret>[^\r\n]++)"),
-    (rf"""{NAME}["']?[ \t]*+[=:][ \t]*+""", rf"(?:(?i:bearer|basic|token)[ \t]+)?{VALUE}"),
+    (
+        rf"""{NAME}["']?[ \t]*+(?:=>|:=|[=:])[ \t]*+""",
+        rf"(?:(?i:bearer|basic|token)[ \t]+)?{VALUE}",
+    ),
     (rf"""{NAME}["']?[ \t]*+[=:][ \t]*+""", BRACKETS),
     (rf"""[{{,]\s{{0,99}}+["']?{NAME}["']?: ++""", IN_FLOW),
     (rf"(?:\bset(?:env)?[ \t]++|(?<!\S)(?=--?\w)){NAME}[ \t]++(?![-=])", VALUE),
-    (r"\b(?:machine\s++\S++|default)\s++(?:login\s++\S++\s++)?(?P<name>password)[ \t]++", VALUE),
+    (r"\b(?:machine|login)[ \t]++(?!and |or )\S++\s++(?P<name>password)[ \t]++", VALUE),
+    (rf"\bname:[ \t]++{NAME}\s++value:[ \t]++", VALUE),
     (rf"<{NAME}>", r"(?P<secret>[^<]++)(?=</)"),
 )
 # Each is tried only on a text that holds one of its words, which keeps a launch quick.
@@ -93,7 +99,7 @@ QUERY = r"[?&][\w.-]++=(?P<secret>[\w%+/=~.-]{24,}+)"
 def suspicion(name: str) -> Suspicion:
     if not any(hint in name.lower() for hint in HINTS):
         return None
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).strip("_").lower()
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).strip("_0123456789").lower()
     if words.endswith(("file", "dir", "path", "stdin")):
         return None
     if re.search(SURE_NAME, words):
@@ -102,7 +108,7 @@ def suspicion(name: str) -> Suspicion:
 
 
 def is_secret(value: str, of_name: Suspicion) -> bool:
-    if of_name is None or re.fullmatch(NO_VALUE, value) or re.fullmatch(NUMBERS, value):
+    if of_name is None or any(re.fullmatch(no, value) for no in (NO_VALUE, NUMBERS, DATE_TOKEN)):
         return False
     return of_name == "sure" or looks_random(value) or not _is_made_of_words(value)
 
@@ -135,7 +141,8 @@ def _is_made_of_words(value: str) -> bool:
     setting = re.split(r"\s[#!]", value, maxsplit=1)[0]
     words = re.split(rf"{BETWEEN}|[_./:=]", setting)
     is_plain = all(re.fullmatch(WORD, word) or re.fullmatch(NUMBERS, word) for word in words)
-    return setting.startswith(("/", "./", "../", "~/")) or is_plain
+    is_path = setting.startswith(("/", "./", "../", "~/"))
+    return is_path or (is_plain and not re.search("(?i)secret|passw", setting))
 
 
 def _candidates(text: str) -> Iterator[tuple[Span, Suspicion]]:
