@@ -2,7 +2,7 @@
 
 import json
 
-from tests.integration.jobs import LabJob, toml
+from tests.integration.jobs import ENDED, LabJob, toml
 from tests.lab.guests import Guests
 
 WHERE = 'echo "$SLURMD_NODENAME $(taskset -cp $$ | cut -d: -f2)"'
@@ -44,7 +44,7 @@ class SiteJob(LabJob):
         """Or for the job's end, which fails at once."""
 
         def found():
-            is_over = self.show("state") in ("COMPLETED", "FAILED")
+            is_over = self.show("state") in ENDED
             is_there = self.log.count(words) >= times
             assert is_there or not is_over, self.log
             return is_there

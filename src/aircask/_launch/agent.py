@@ -22,6 +22,7 @@ from aircask._facts.node import Node, read_node
 from aircask._facts.ranks import Seen
 from aircask._image.runtime import read_runtime
 from aircask._launch import wire
+from aircask._launch.canary import Canary
 from aircask._launch.container import Container, open_container
 from aircask._launch.ranks import read_reports
 from aircask._launch.state import State, write_shell
@@ -181,6 +182,10 @@ class Agent:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(target, number)
 
+    def signal_every_step(self, number: int) -> None:
+        for step in self._watches:
+            self.signal_ranks(step, number, ending=number == signal.SIGTERM)
+
     def finish(self, step: Path) -> Seen:
         """End whatever the step left running."""
         seen = self._watches.pop(step).close()
@@ -249,15 +254,23 @@ def main(state: Path, index: int) -> None:
 
     agent = Agent(state, tell=lambda news: reply(None, news))
 
+    def pass_on(number: int, _: object = None) -> None:
+        """Slurm's signals to a job are meant for the ranks."""
+        if canary and not canary.was_signalled():
+            agent.signal_every_step(number)
+
     def job_is_ending(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        pass_on(signal.SIGTERM)
         agent.wait_for_ranks()
         sys.exit(0)
 
-    # Slurm signals every process of a job; these are meant for the ranks.
+    canary: Canary | None = None
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, pass_on)
     signal.signal(signal.SIGTERM, job_is_ending)
+    if "--slurm" in sys.argv:
+        canary = Canary()  # after the handlers, or it could inherit a signal as ignored
     try:
         for line in sys.stdin.buffer:
             serial, method, arguments = wire.decode(line)
