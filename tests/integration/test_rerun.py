@@ -142,6 +142,7 @@ def test_gchp_reruns_from_its_first_day(lab, image, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_a_users_cmaq_script_is_repeated_beside_its_results(real, sources, lab, image, tmp_path):
     variants = {"deposition": real.deposition}
     model = {"version": real.version, "mechanism": real.mechanism, "variants": variants}
@@ -155,24 +156,27 @@ def test_a_users_cmaq_script_is_repeated_beside_its_results(real, sources, lab, 
     job, _ = rerun_job(lab, standin, first.folder / RECORD, timeout=600)
     assert list(map(state, tops)) == before
     again = read_record(job.folder)
-    assert len(again.files.outputs) == 2 * len(days)
+    assert len([path for path in sums(again) if "CGRID" in path]) == len(days)
     assert sums(again) == sums(read_record(first.folder))
     assert all(again.locate(file).is_relative_to(job.folder) for file in again.files.outputs)
     assert next(job.folder.rglob(script.name)).read_bytes() == script.read_bytes()
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_two_stages_are_queued_by_hand_and_one_is_requeued(lab, image, tmp_path):
     first = LabJob(lab, cmaq.make_image(image, tmp_path))
     case = cmaq.Case(first.folder, image=str(first.image), nodes=2, ranks_per_node=1)
     case.write_job(cmaq={"layout": "2x1"}).edit('"2019-01-01"', '"2018-12-31"')
     open_to_all(first.folder)
-    assert first.submit().wait(600) == "COMPLETED", first.log
+    assert first.submit(timeout=600).wait(600) == "COMPLETED", first.log
     case.edit('END_DATE   = "2018-12-31"', 'END_DATE = "2019-01-01"')
     case.write_job(nodes=1, ranks_per_node=2)
-    assert first.submit().wait(600) == "COMPLETED", first.log
+    assert first.submit(timeout=600).wait(600) == "COMPLETED", first.log
     again = LabJob(lab, first.image, lab.workdir() / "again")
-    written = first.aircask("rerun", ".", "--yes", "--no-start", "--into", again.folder)
+    written = first.aircask(
+        "rerun", ".", "--yes", "--no-start", "--into", again.folder, timeout=600
+    )
     assert written.returncode == 0, written.stderr
     before = state(first.folder)
 

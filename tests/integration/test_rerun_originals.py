@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from aircask._paths import cache_dir
+from aircask._view.view import translated, view_of
 from tests.integration.conftest import AIRCASK
 from tests.integration.jobs import LabJob
 from tests.integration.test_gchp import open_to_all
@@ -192,6 +193,8 @@ def test_nor_do_setup_lines_steps_or_other_nodes(lab, image, launcher):
     assert again.submit(env={"AGAIN": "again"}).wait() == "COMPLETED", again.log
     assert state(top) == before
     for name in ("on-node1", "on-node2", "step-node1", "step-node2"):
-        assert Path(f"{again.folder}/outside{top}/exp/{name}").read_text() == "again\n"
+        assert (
+            translated(top / "exp" / name, view_of(again.folder).folders).read_text() == "again\n"
+        )
     assert "a rerun cannot use sbatch" in again.log
     assert again.record["logs"] == [f"slurm-{again.id}.out"]
