@@ -126,6 +126,8 @@ class Ledger:
         then = Path(self.logs[-1]).parent if self.logs else here
         if then.resolve() == here.resolve():
             return
+        # A copy may have been moved into its original's place.
+        self.originals = {file: top for file, top in self.originals.items() if top != str(here)}
 
         def moved(file: str) -> str:
             return str(translated(Path(file), {then: here, then.resolve(): here}) or file)
