@@ -184,13 +184,15 @@ def test_nor_do_setup_lines_steps_or_other_nodes(lab, image, launcher):
             f'[ -z "$AGAIN" ] || ! "$(command -v sbatch)" --wait --wrap "rm {top}/exp/result"',
         ],
     )
-    assert first.submit().wait() == "COMPLETED", first.log
+    assert first.submit(timeout=300).wait(300) == "COMPLETED", first.log
     again = LabJob(lab, image, lab.workdir() / "again")
-    written = first.aircask("rerun", ".", "--yes", "--no-start", "--into", again.folder)
+    written = first.aircask(
+        "rerun", ".", "--yes", "--no-start", "--into", again.folder, timeout=300
+    )
     assert written.returncode == 0, written.stderr
     before = state(top)
 
-    assert again.submit(env={"AGAIN": "again"}).wait() == "COMPLETED", again.log
+    assert again.submit(env={"AGAIN": "again"}, timeout=300).wait(300) == "COMPLETED", again.log
     assert state(top) == before
     for name in ("on-node1", "on-node2", "step-node1", "step-node2"):
         assert (
