@@ -36,11 +36,18 @@ def setuid(kind, *, shared, **site):
     return lab
 
 
-class ConfiguredWithoutUserNamespaces(Cluster):
+class Reconfigured(Cluster):
+    """The runtime's configuration begins with `line`, which so outranks the rest."""
+
+    def __init__(self, line, **site):
+        super().__init__(**site)
+        self._line = line
+
     def _start(self):
         super()._start()
-        sites, ours = self._runtime.parents[1] / "etc/apptainer/apptainer.conf", self.root / "conf"
-        ours.write_text(f"allow user ns = no\n{sites.read_text()}")
+        name, ours = self._runtime.name, self.root / "runtime.conf"
+        sites = self._runtime.parents[1] / "etc" / name / f"{name}.conf"
+        ours.write_text(f"{self._line}\n{sites.read_text()}")
         self._cleanup.enter_context(self.bind(ours, sites, hosts=(self.login, *self.nodes)))
 
 

@@ -5,9 +5,9 @@ from functools import partial
 from tests.lab.cluster import Cluster
 from tests.lab.guests import NfsCluster
 from tests.sites.runtimes import (
-    ConfiguredWithoutUserNamespaces,
     GuestsWithKernelMounts,
     GuestsWithoutUserNamespaces,
+    Reconfigured,
     bundling,
     by_hand,
     from_conda,
@@ -15,6 +15,8 @@ from tests.sites.runtimes import (
 )
 
 BINDING = ["TaskPluginParam=Cores"]
+SETUID_ONLY = partial(Reconfigured, "allow user ns = no")
+SINGULARITY_4 = ("AIRCASK_TEST_SINGULARITY_SETUID", "singularity")
 
 SITES = {
     "plain": Cluster,
@@ -28,11 +30,10 @@ SITES = {
     "apptainer-bundling": bundling,
     "apptainer-1.5": partial(by_hand, Cluster, "AIRCASK_TEST_APPTAINER_1_5", "apptainer"),
     "setuid-shared": partial(setuid, Cluster, shared=True),
-    "setuid-per-rank": partial(setuid, ConfiguredWithoutUserNamespaces, shared=False),
-    "setuid-unpacking": partial(setuid, ConfiguredWithoutUserNamespaces, shared=False, fuse=False),
+    "setuid-per-rank": partial(setuid, SETUID_ONLY, shared=False),
+    "setuid-unpacking": partial(setuid, SETUID_ONLY, shared=False, fuse=False),
     "guests-setuid-only": partial(setuid, GuestsWithoutUserNamespaces, shared=False),
     "singularity-3.9": partial(from_conda, "singularityce", "3.9.*", "singularity"),
-    "guests-singularity-setuid": partial(
-        by_hand, GuestsWithKernelMounts, "AIRCASK_TEST_SINGULARITY_SETUID", "singularity"
-    ),
+    "singularity-4": partial(by_hand, partial(Reconfigured, "allow setuid = no"), *SINGULARITY_4),
+    "guests-singularity-setuid": partial(by_hand, GuestsWithKernelMounts, *SINGULARITY_4),
 }
