@@ -39,7 +39,7 @@ class Guests(Lab):
 
     login = "node1"
     patience = 900  # emulation on a busy machine
-    pause = 3  # a look costs the guest about a second
+    pause = 10  # a look costs the guest seconds
     memory_mib = 2048
 
     def __init__(self, dmi=None, **site):

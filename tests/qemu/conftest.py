@@ -23,7 +23,8 @@ def rdma_cluster():
 
 @pytest.fixture(scope="session")
 def nfs_cluster():
-    yield from started(NfsCluster())
+    # Slurm limits memory only where it also allots it.
+    yield from started(NfsCluster(slurm_conf=["SelectTypeParameters=CR_Core_Memory"]))
 
 
 @pytest.fixture(scope="session")
