@@ -3,6 +3,7 @@
 import hashlib
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from aircask._compare.dataset import refuse_damaged
@@ -33,7 +34,7 @@ class Output:
     def is_known(self) -> bool:
         return self.name in self.side.outputs or any(map(os.path.lexists, self.places))
 
-    @property
+    @cached_property
     def places(self) -> list[Path]:
         return self.side.places(self.name)
 
