@@ -83,11 +83,11 @@ def test_report_rerun_and_compare_accept_and_refuse_the_same_files(tmp_path, cha
     for words, sign in (
         (["report"], "completed"),
         (["rerun", "--dry-run", f"--into={tmp_path}/again"], "/fsx/image.sif is missing"),
-        (["compare", str(RELEASED / "run/aircask-run.json")], "identical"),
+        (["compare", str(RELEASED / "run/aircask-run.json")], "one and the same record"),
     ):
         result = CliRunner().invoke(main, [*words, str(path)], catch_exceptions=False)
         assert (refusal or sign) in result.output, words
-        assert (result.exit_code == 2) == bool(refusal)
+        assert (result.exit_code == 2) == bool(refusal or words[0] == "compare")
 
 
 def test_its_lock_lasts_as_long_as_its_job(tmp_path, monkeypatch):

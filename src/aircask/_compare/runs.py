@@ -25,7 +25,8 @@ Remark = tuple[Verdict, str]  # a sentence, with the best verdict that it allows
 def compare(a: Path, b: Path, options: Options, say: Say) -> Comparison:
     try:
         kinds = _kind(a), _kind(b)
-        if a.samefile(b):
+        # Two names would mislead, and a run has nothing but shared files to compare with itself.
+        if a.samefile(b) and (a != b or kinds[0] in RUNS):
             raise InputError(f"{a} and {b} are one and the same {kinds[0]}", "Name two.")
         if RUNS.issuperset(kinds):
             comparison = _compare_runs(_side("A", a), _side("B", b), options, say)
