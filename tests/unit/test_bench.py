@@ -149,6 +149,7 @@ def test_a_damaged_result_is_named(result, tmp_path, changes, words):
 
 def test_a_profiled_run_still_finds_the_models_output(tmp_path):
     record = {"format": 1, "status": "completed", "wall_seconds": 60, "logs": ["a.ipm.xml"]}
+    record |= {"image": {"path": "cmaq.sif"}, "command": ["cctm"]}
     record |= {"ranks": 2, "started": (datetime.now(UTC) - timedelta(seconds=9)).isoformat()}
     (tmp_path / "aircask-run.json").write_text(json.dumps(record))
     (tmp_path / "a.ipm.xml").write_text(made_up_logs.ipm())

@@ -3,15 +3,19 @@
 import os
 import re
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from aircask._errors import InputError
+from aircask._image.manifest import parse_manifest
+from aircask._image.reading import Image
 from aircask._job import checks
 from aircask._job.binds import binds_for
 from aircask._job.shape import filling_instance
 from aircask._models import find_model
+from tests.stand_in_images import manifest_text
 from tests.standins.gchp import MODEL, SCRIPT, Case, write_restart
 
 GCHP = find_model("gchp")
@@ -26,9 +30,8 @@ def case(tmp_path):
 @pytest.fixture
 def findings(case, monkeypatch):
     def of_status(status="fail", **model):
-        document = {"model": MODEL | model}
-        manifest = SimpleNamespace(document=document, name="gchp", target="x86_64")
-        image = SimpleNamespace(path="x.sif", manifest=manifest)
+        text = manifest_text(name="gchp", target="x86_64", model=MODEL | model)
+        image = Image(Path("x.sif"), "0" * 64, parse_manifest(text, "x.sif"))
         monkeypatch.setattr(checks, "open_image", lambda _: image)
         found, _ = checks.check_job(filling_instance(case.job))
         wanted = (c for c in found if c.status == status and c.name != "run directory")

@@ -96,6 +96,8 @@ class History:
 
     def foresee(self, setup: Stage) -> Iterator[str]:
         """What the next segment will have otherwise than the results so far. Saves nothing."""
+        if not (self.stages or self._is_command or self._days()):
+            return  # a new run, whose files need not be listed once more
         listed, progress = self._listed(), self._progress()
         # A killed job's results may not be in their places yet.
         if not (self._saved.running_since and progress != self.stages[-1].start):

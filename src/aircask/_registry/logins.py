@@ -4,11 +4,12 @@ import base64
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from aircask._errors import AircaskError, InputError, tolerated
+from aircask._errors import AircaskError, InputError
 from aircask._process import TimedOut, ask
 from aircask._registry.reference import DOCKER_HUB, Reference, canonical_host, parse_reference
 
@@ -36,7 +37,7 @@ def address_variables(command_line: Iterable[str]) -> None:
     _hosts_of_the_variables.clear()
     _hosts_of_the_variables.update(map(canonical_host, listed))
     for word in () if listed else command_line:
-        with tolerated(InputError):
+        with suppress(InputError):  # not logged, since a word on its own may be a password
             _hosts_of_the_variables.add(parse_reference(word.removeprefix("--image=")).host)
 
 
