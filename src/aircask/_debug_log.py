@@ -50,7 +50,7 @@ class DebugLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         (self._first if len(self._first) < KEPT_ENTRIES else self._last).append(record)
         if self.verbose and record.levelno < logging.INFO:
-            print(censored(FORMAT.format(record)), file=sys.stderr, flush=True)
+            to_stderr(censored(FORMAT.format(record)))
 
     @property
     def tells_more(self) -> bool:
@@ -95,7 +95,18 @@ def saved_logs() -> list[Path]:
 def censored(text: str) -> str:
     from aircask._record.credentials import Censor
 
-    return Censor(os.environ).text(text)
+    censor = Censor(os.environ)
+    censor.command(sys.argv)  # to learn its secrets whole, before any quoting
+    return censor.text(text)
+
+
+def to_stderr(line: str) -> None:
+    """A reader that has gone, as after `2>&1 | head`, must not change how the command ends."""
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        with Path(os.devnull).open("w") as nowhere:  # also for what Python flushes as it exits
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 debug_log = DebugLog()

@@ -1,5 +1,6 @@
 """Errors that reach the user as a message, never as a traceback."""
 
+import errno
 import logging
 from collections import Counter
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class Check:
 
 
 class tolerated:
-    """Like `contextlib.suppress`, but the debug log hears of all but a file's absence."""
+    """Like `contextlib.suppress`, but the debug log hears of all but a mere absence."""
 
     _MOST_FROM_ONE_PLACE = 5
     _logged: ClassVar[Counter[str]] = Counter()
@@ -63,7 +64,8 @@ class tolerated:
             return False
         place = f"{trace.tb_frame.f_globals['__name__']}:{trace.tb_lineno}"
         is_news = self._logged[place] < self._MOST_FROM_ONE_PLACE
-        if is_news and not isinstance(error, FileNotFoundError):
+        is_absence = getattr(error, "errno", None) == errno.ENODATA  # of an ACL
+        if is_news and not (is_absence or isinstance(error, FileNotFoundError)):
             self._logged[place] += 1
             words = f"{type(error).__name__}: {error}"
             logging.getLogger("aircask").log(PASSED_OVER, "%s passed over %s", place, words)

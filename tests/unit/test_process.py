@@ -1,8 +1,12 @@
 """The one way in which other programs are run, and the debug log that it feeds."""
 
+import errno
+import json
 import logging
 import os
+import shlex
 import stat
+import subprocess
 import sys
 import tarfile
 from pathlib import Path
@@ -145,3 +149,36 @@ def test_a_replaced_file_is_on_disk_before_its_name_and_its_name_after(tmp_path,
     monkeypatch.setattr(os, "fsync", note)
     _paths.write_atomically(target, "day 2")
     assert synced == [("day 2", False), (True, True)]
+
+
+@pytest.mark.parametrize("write", [shlex.join, repr, json.dumps])
+@pytest.mark.parametrize("secret", ["made'up9tail", 'made"up\\9tail', "made' \"up9tail"])
+def test_quoting_does_not_hide_a_secret_from_the_censor(monkeypatch, write, secret):
+    monkeypatch.setattr(sys, "argv", ["aircask", "run", f"--token={secret}"])
+    monkeypatch.setenv("DB_PASSWORD", secret.upper())
+    shown = _debug_log.censored(write(["kept", secret.upper(), *sys.argv]))
+    assert "9tail" not in shown.lower() and "kept" in shown
+
+
+@pytest.mark.parametrize("flags", [[], ["-v"]])
+def test_a_closed_standard_error_changes_neither_status_nor_record(tmp_path, flags):
+    read, write = os.pipe()
+    os.close(read)
+    command = [sys.executable, "-m", "aircask", "run", *flags, "absent.sif", "--", "true"]
+    environ = os.environ | {"AIRCASK_CACHE": str(tmp_path)}
+    ran = subprocess.run(command, cwd=tmp_path, env=environ, stderr=write)
+    os.close(write)
+    assert ran.returncode == 125
+    assert "absent.sif" in json.loads((tmp_path / "aircask-run.json").read_text())["error"]
+
+
+@pytest.mark.parametrize("words", ["model -n 1", "model -v in", "model --days 3", "m -n 1 -- x"])
+def test_run_takes_no_option_from_behind_the_program(words):
+    ran = CliRunner().invoke(main, ["run", "mpi.sif", "-n", "2", *words.split()])
+    assert (ran.exit_code, "then --, then the program" in ran.stderr) == (125, True)
+
+
+def test_a_file_without_an_acl_is_no_news(caplog):
+    with caplog.at_level(1, "aircask"), tolerated(OSError):
+        raise OSError(errno.ENODATA, "No data available")
+    assert caplog.messages == []

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import click
 
-from aircask._debug_log import debug_log
+from aircask._debug_log import debug_log, to_stderr
 from aircask._errors import Check, InputError
 
 log = logging.getLogger("aircask")
@@ -35,7 +35,7 @@ def print_json(result: Mapping[str, object]) -> None:
 
 def say(message: str) -> None:
     log.info("%s", message)
-    click.echo(f"aircask: {message}", err=True)
+    to_stderr(f"aircask: {message}")
 
 
 def fail(error: Exception) -> None:

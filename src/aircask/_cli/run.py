@@ -10,6 +10,7 @@ from aircask._cli._output import fail, print_json, say
 from aircask._errors import OWN_FAILURE, AircaskError
 
 PATH = click.Path(path_type=Path)
+ORDER = "Put aircask's options first, then --, then the program with its own."
 
 
 class Run(click.Command):
@@ -17,8 +18,14 @@ class Run(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
-            return super().parse_args(ctx, args)
+            rest = super().parse_args(ctx, list(args))
+            words = list(ctx.params.get("command") or ())
+            if words and args[-len(words) :] != words:
+                raise click.UsageError(f"An option follows the program {words[0]}. {ORDER}", ctx)
+            return rest
         except click.UsageError as error:
+            if isinstance(error, click.NoSuchOption) and "--" not in args:
+                error.message += f" {ORDER}"
             error.show()
             sys.exit(OWN_FAILURE)
 

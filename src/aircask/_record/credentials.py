@@ -3,6 +3,7 @@
 One that is recognised is then taken out wherever else it stands.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -50,15 +51,20 @@ class Censor:
         return censored | {"withheld": places}
 
     def text(self, text: str) -> str:
-        spans = sorted(secrets_in(text))
-        pieces, done = [], 0
+        spans = list(secrets_in(text))
         for start, end in spans:
             secret = text[start:end]
             self._learn(secret)
             self._learn(secret.partition(":")[2])  # of user:password
+        # Together, since recognition may end inside a secret that is known whole.
+        for known in self._known:
+            if known in text:
+                spans += [found.span() for found in re.finditer(re.escape(known), text)]
+        pieces, done = [], 0
+        for start, end in sorted(spans):
             pieces += [text[done:start], WITHHELD] * (start >= done)
             done = max(done, end)
-        return self.traces("".join([*pieces, text[done:]]))
+        return "".join([*pieces, text[done:]])
 
     def traces(self, text: str) -> str:
         """Takes out only what is known already."""
@@ -69,7 +75,8 @@ class Censor:
     def _learn(self, secret: str) -> None:
         worth_it = not re.fullmatch(TOO_COMMON_TO_TRACE, secret) and secret not in WITHHELD
         if worth_it and len(self._known) < MOST_TO_TRACE and is_secret(secret, "sure"):
-            self._known.add(secret)
+            in_shell = secret.replace("'", "'\"'\"'")  # as shlex quotes it
+            self._known |= {secret, in_shell, repr(secret)[1:-1], json.dumps(secret)[1:-1]}
 
     def _walk(self, value: Any, name: str = "") -> Any:
         if isinstance(value, Mapping):
@@ -77,7 +84,7 @@ class Censor:
                     for key, item in value.items()}  # fmt: skip
         if isinstance(value, list | tuple):
             if name == "command" and all(isinstance(word, str) for word in value):
-                return self._command(list(value))
+                return self.command(list(value))
             return [self._walk(item, name) for item in value]
         if name == ADDRESS:
             return WITHHELD
@@ -89,7 +96,7 @@ class Censor:
             return self._whole(value) if looks_random(value) else self.text(value)
         return value
 
-    def _command(self, words: list[str]) -> list[str]:
+    def command(self, words: list[str]) -> list[str]:
         """A word can be a secret for what stands before it, as in `--password WORD`."""
         # Blanks inside a word must not end a value.
         line = " ".join(re.sub(r"[\s\"';&|]", "_", word) for word in words)
