@@ -26,6 +26,7 @@
 /* Copies, since a program may overwrite its environment. */
 static char events[PATH_MAX], planned[PATH_MAX];
 static char libfabric[NAME_SIZE], ucx[NAME_SIZE], other_mpi[NAME_SIZE];
+static int is_in_another_job;
 
 /* Each of the watched calls takes at most four pointers and integers. */
 typedef int watched_call(void *, void *, void *, void *);
@@ -55,6 +56,8 @@ static void copy_real_path(const char *path, char copy[NAME_SIZE])
 
 static int start(watched_call *call, void *a, void *b, void *c, void *d)
 {
+    if (is_in_another_job)
+        tell("apart", "", "", "");
     tell("starting", "", "", "");
     int status = call(a, b, c, d);
     tell("started", planned, libfabric, ucx);
@@ -222,6 +225,9 @@ static int copy_variable(const char *name, char *copy, size_t size)
 /* Zero makes the loader leave the witness out, in silence. */
 EXPORTED unsigned la_version(unsigned version)
 {
+    /* An mpirun that a rank starts gives its processes a namespace of their own. */
+    const char *ours = getenv("AIRCASK_NAMESPACE"), *its = getenv("PMIX_NAMESPACE");
+    is_in_another_job = ours && *ours && (!its || strcmp(ours, its) != 0);
     int is_wanted = copy_variable("AIRCASK_EVENTS", events, sizeof events) &&
                     copy_variable("AIRCASK_MPI", planned, sizeof planned);
     return is_wanted ? (version < LAV_CURRENT ? version : LAV_CURRENT) : 0;

@@ -52,6 +52,13 @@ def test_a_script_cannot_hide_that_it_started_another_mpi(site):
 
 
 @slow
+def test_a_script_with_its_own_mpirun_does_not_pass_for_one_job(site):
+    assert_stopped(site, site.run("mpirun", "-n", "1", "true"), "each of 2 ranks would run mpirun")
+    ran = site.shell("AIRCASK_RANKS=1 mpirun -n 1 aircask-probe --hello; exit 0")
+    assert_stopped(site, ran, "each started an MPI job of its own", "Take the launcher out")
+
+
+@slow
 @on(*ROUTES)
 def test_intels_benchmark_does_not_pass_for_one_job(site):
     prefix = installed("impi_rt", "2021.*")

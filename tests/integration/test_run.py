@@ -318,6 +318,19 @@ def test_a_missing_program_gets_one_line(machine):
     assert_refused(machine.run("./notes"), "./notes is not an executable")
 
 
+@pytest.mark.slow
+def test_a_script_whose_interpreter_is_absent_gets_one_line(machine):
+    def run(first_line):
+        (machine.folder / "go").write_bytes(first_line + b"\necho ran\n")
+        (machine.folder / "go").chmod(0o755)
+        return machine.run("go")
+
+    assert_refused(run(b"#!/bin/sh\r"), "go has Windows line ends")
+    assert_refused(run(b"#! /usr/bin/pythonx -u"), "go needs /usr/bin/pythonx, which is not in")
+    for good in (b"#!\t/bin/sh -e", b"#!/usr/bin/env sh", b"# none"):
+        assert run(good).stdout == "ran\nran\n"
+
+
 @pytest.mark.parametrize("root", [False, True])
 @pytest.mark.parametrize(
     "instead", ['exec apptainer --silent exec --pid "$@"', "exec sh -c 'echo $$; read -r _'"]

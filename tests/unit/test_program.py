@@ -4,11 +4,19 @@ from dataclasses import replace
 
 import pytest
 
+from aircask._errors import AircaskError
 from aircask._facts.ranks import Seen
 from aircask._image.manifest import Library
 from aircask._launch import course
-from aircask._launch.watch import Abort, Failure, OtherMpi, Standstill
-from aircask._plan.program import Loaded, ProgramSeen, Traffic, corrected, describe
+from aircask._launch.watch import Abort, Failure, OtherMpi, OwnJob, Standstill
+from aircask._plan.program import (
+    Loaded,
+    ProgramSeen,
+    Traffic,
+    corrected,
+    describe,
+    refuse_a_second_launcher,
+)
 from aircask._plan.proof import FabricInUse
 from aircask._plan.reasons import Bind
 from tests.unit import test_run_plan
@@ -121,3 +129,18 @@ def test_the_hosts_stack_is_recorded_only_if_the_program_loaded_it(pml, kind, or
     proved = FabricInUse("fast", netstack="host", proved=True, pml=pml)
     fabric = corrected(proved, ProgramSeen((Loaded(kind, "/path", origin, 1),)))
     assert (fabric.netstack, fabric.proved) == recorded
+
+
+def test_one_rank_may_start_a_job_of_its_own_but_not_two(plan):
+    run = course.Course(plan)
+    run.take([(0, OwnJob(0)), (0, OwnJob(0))])
+    assert run.error is None
+    run.take([(1, OwnJob(0))])
+    assert "rank 0 on n1 and rank 2 on n2 each started an MPI job" in run.error.message
+
+
+def test_a_command_that_begins_with_a_launcher_is_refused(plan):
+    for harmless in (("mpirun", "--version"), ("./mpirun.sh", "model"), ("echo", "mpirun")):
+        refuse_a_second_launcher(replace(plan, command=harmless))
+    with pytest.raises(AircaskError, match="each of 4 ranks would run /usr/bin/mpiexec"):
+        refuse_a_second_launcher(replace(plan, command=("/usr/bin/mpiexec", "-n", "4", "./model")))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from aircask._launch.watch import Abort, Failure, OtherMpi, Standstill, Watch
+from aircask._launch.watch import Abort, Failure, OtherMpi, OwnJob, Standstill, Watch
 from aircask._paths import shipped
 
 pytestmark = pytest.mark.skipif(not shutil.which("mpicc"), reason="needs mpicc")
@@ -106,6 +106,13 @@ def test_the_planned_mpi_runs_and_is_seen(tmp_path, built, libmpi):
     seen, told = node.close()
     assert (ran.returncode, ran.stdout, told) == (0, "ran\n", []), ran.stderr
     assert seen.loaded["mpi", libmpi] == {1}
+
+
+@pytest.mark.parametrize(("words", "news"), [([], [OwnJob(1)]), (["--help"], [])])
+def test_a_start_outside_the_ranks_job_is_told(tmp_path, built, libmpi, words, news):
+    node = Node(tmp_path, 2)
+    ran = node.run(built, ["env", "AIRCASK_NAMESPACE=slurm.7.0", "./got", *words], planned=libmpi)
+    assert (ran.returncode, node.close()[1]) == (0, news), ran.stderr
 
 
 def test_a_node_stands_still_only_while_none_of_its_ranks_works(tmp_path):

@@ -32,6 +32,7 @@ from aircask._plan.reasons import Bind, Mending
 # Under Slurm's default KillWait of 30 s, after which nothing can be cleared up.
 SECONDS_FOR_RANKS_TO_END = 25
 LOADER_FAULT = re.compile("not found|undefined symbol|cannot be preloaded")
+HIDDEN = "The host's system folders are hidden in the container; --bind shows others."
 
 
 class Agent:
@@ -107,21 +108,28 @@ class Agent:
             case $1 in */*) ;; *)
                 IFS=:
                 for folder in $PATH .; do
-                    [ -f "$folder/$1" ] && [ -x "$folder/$1" ] && echo "$folder/$1" && exit
+                    [ -f "$folder/$1" ] && [ -x "$folder/$1" ] && set -- "$folder/$1" && break
                 done
             esac
             [ -e "$1" ] || exit 3
             [ -f "$1" ] && [ -x "$1" ] || exit 4
+            needs=$(head -c 256 "$1" | LC_ALL=C sed -n '1s/^#![ \t]*\\([^ \t]*\\).*/\\1/p')
+            [ -z "$needs" ] || [ -x "$needs" ] || { printf '%s.' "$needs"; exit 5; }
             echo "$1"
         """
         found = self.container.run("/bin/sh", "-c", script, "sh", name)
         if found.returncode == 3:
             raise AircaskError(
                 f"there is no program {name} in the image, on the PATH or in the working directory",
-                "The host's system folders are hidden in the container; --bind shows others.",
+                HIDDEN,
             )
         if found.returncode == 4:
             raise AircaskError(f"{name} is not an executable file", "Check it with `ls -l`.")
+        if found.returncode == 5:
+            needs = found.stdout.removesuffix(".")
+            if needs != needs.rstrip():
+                raise AircaskError(f"{name} has Windows line ends", "Convert it with `dos2unix`.")
+            raise AircaskError(f"{name} needs {needs}, which is not in the container", HIDDEN)
         if found.returncode:
             raise AircaskError(f"cannot enter the container: {' '.join(found.stderr.split())}")
         path = found.stdout.rstrip("\n")

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from aircask._errors import AircaskError
-from aircask._launch.watch import KILLED, Abort, Failure, News, OtherMpi, Standstill
-from aircask._plan.program import planned_mpi
+from aircask._launch.watch import KILLED, Abort, Failure, News, OtherMpi, OwnJob, Standstill
+from aircask._plan.program import LEAVE_OUT_THE_LAUNCHER, planned_mpi
 from aircask._plan.run import Plan
 from aircask._process import patience
 
@@ -24,6 +24,7 @@ class Course:
         self._standstills: dict[int, Standstill] = {}
         self._changed = time.monotonic()
         self._failed_before_abort: int | None = None
+        self._apart: set[str] = set()
         self.failures: list[tuple[int, Failure]] = []  # each with its node's index, as they came
         self.error: AircaskError | None = None
         self.has_stalled = False
@@ -38,6 +39,14 @@ class Course:
                     self._failed_before_abort = len(self.failures)
             elif isinstance(news, OtherMpi):
                 self.error = self.error or self._other_mpi(index, news)
+            elif isinstance(news, OwnJob):
+                self._apart.add(self._name(index, news.local_rank))
+                if len(self._apart) > 1:  # one alone may be a tool that prepares the input
+                    self.error = self.error or AircaskError(
+                        f"{' and '.join(sorted(self._apart))} each started an MPI job of its own, "
+                        "so the program would run as separate copies",
+                        LEAVE_OUT_THE_LAUNCHER,
+                    )
             else:
                 self._standstills[index], self._changed = news, time.monotonic()
 

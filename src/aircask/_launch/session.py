@@ -21,6 +21,7 @@ from aircask._launch.agents import Agents, AgentsLost
 from aircask._launch.cores import claim_cores
 from aircask._plan.explain import plan_as_text
 from aircask._plan.inherited import with_mendings
+from aircask._plan.program import refuse_a_second_launcher
 from aircask._plan.request import RunRequest
 from aircask._plan.route import wants_pmix
 from aircask._plan.run import Facts, Plan, plan_run
@@ -93,6 +94,7 @@ def settle(session: Session) -> Plan:
     while True:
         plan = plan_run(request, facts, session.rejected)
         log.debug("the plan:\n%s", Later(plan_as_text, plan))
+        refuse_a_second_launcher(plan)
         shared = agents.ask(
             Agent.hold,
             {

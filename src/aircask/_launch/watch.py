@@ -47,6 +47,12 @@ class OtherMpi(NamedTuple):
     name: str
 
 
+class OwnJob(NamedTuple):
+    """The rank has started MPI outside the run's job, as under an mpirun of its own."""
+
+    local_rank: int
+
+
 class Standstill(NamedTuple):
     """The local ranks in MPI_Init, and those that have ended. Both are empty while any works."""
 
@@ -54,7 +60,7 @@ class Standstill(NamedTuple):
     ended: tuple[int, ...] = ()
 
 
-News = Failure | Abort | OtherMpi | Standstill
+News = Failure | Abort | OtherMpi | OwnJob | Standstill
 
 
 class Watch(threading.Thread):
@@ -139,6 +145,8 @@ class Watch(threading.Thread):
                 for kind, path in zip(("mpi", "libfabric", "ucx"), paths, strict=False):
                     if path:
                         self._loaded[kind, path].add(rank)
+            case ["apart", *_]:
+                self._tell(OwnJob(rank))
             case ["other", _, program, library, name]:
                 self._tell(OtherMpi(rank, program, library, " ".join(name.split())))
             case ["other", *_]:  # with a tab or a line break in a path

@@ -4,14 +4,21 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
+from aircask._errors import AircaskError
 from aircask._facts.ranks import Seen
 from aircask._plan.proof import FabricInUse
 from aircask._plan.run import NodePlan, Plan
 
 WITNESS = "/opt/aircask/libexec/witness.so"
 MPI_NAMES = {"openmpi": "Open MPI"}
+LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun", "srun")
+LEAVE_OUT_THE_LAUNCHER = (
+    "`aircask run` stands in the place of mpirun, mpiexec and srun, and starts its command once "
+    "for each rank. Take the launcher out of the command or script."
+)
 
 Origin = Literal["image", "host", "other"]
 
@@ -59,6 +66,13 @@ def planned_mpi(plan: Plan) -> Mpi:
     library = next((manifest.libraries[name].path for name in sonames), "")
     name = manifest.document["mpi"].get("name", "MPI")
     return Mpi(f"{MPI_NAMES.get(name, name)} {manifest.mpi_version}", library)
+
+
+def refuse_a_second_launcher(plan: Plan) -> None:
+    name, *words = plan.command
+    names_a_program = any(not word.startswith("-") for word in words)
+    if Path(name).name in LAUNCHERS and names_a_program and plan.ranks > 1:
+        raise AircaskError(f"each of {plan.ranks} ranks would run {name}", LEAVE_OUT_THE_LAUNCHER)
 
 
 def describe(plan: Plan, seen: Sequence[Seen]) -> ProgramSeen:
