@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from contextlib import chdir
 from importlib.resources import files
 from pathlib import Path
@@ -11,6 +12,7 @@ import jsonschema
 
 from aircask._image.reading import Image
 from aircask._plan.request import RunRequest
+from aircask._record.watch import FILE_CLOCK
 from aircask._record.writer import Recorder
 from aircask._registry.store import file_sha256
 from tests.stand_in_images import manifest
@@ -40,6 +42,9 @@ def recorded(folder, *command, work=None, **options):
     """Runs `command`, or the shell line `work` in its place."""
     image = folder.parent / "stand-in.sif"
     image.write_text("no image")
+    # Files' times move in ticks, and one from the same tick as the start may be the run's work.
+    while time.clock_gettime_ns(FILE_CLOCK) <= image.stat().st_ctime_ns:
+        time.sleep(0.001)
     with chdir(folder):
         recorder = Recorder(
             RunRequest(str(image), tuple(map(os.fspath, command)), **options), print

@@ -143,6 +143,8 @@ def test_a_process_that_died_in_mpi_init_is_not_waited_for(tmp_path):
         ([], True, (137, "stopped")),
         ([("ended", 143, "stopped")], False, (143, "stopped")),
         ([("aborting", 1, 7)], False, (7, "own")),
+        ([("aborting", 1, 0)], False, (1, "own")),
+        ([("aborting", 1, 0), ("ended", 0, "own")], False, (1, "own")),
         ([("aborting", 1, 7), ("ended", 137, "own")], False, (7, "own")),
     ],
 )

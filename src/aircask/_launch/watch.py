@@ -152,9 +152,9 @@ class Watch(threading.Thread):
             case ["other", *_]:  # with a tab or a line break in a path
                 self._tell(OtherMpi(rank, "the program", repr(line), ""))
             case ["aborting", _, status, *_]:
-                self._aborting[rank] = int(status)
+                self._aborting[rank] = int(status) or 1  # MAPL gives 0, which is no success
                 self._tell(Abort(rank))
-            case ["ended", status, how] if int(status) == KILLED and self._aborting.get(rank):
+            case ["ended", status, how] if int(status) in (0, KILLED) and rank in self._aborting:
                 self._end(rank, self._aborting[rank], how)
             case ["ended", status, how]:
                 self._end(rank, int(status), how)
