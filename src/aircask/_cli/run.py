@@ -25,8 +25,9 @@ class Run(click.Command):
             return rest
         except click.UsageError as error:
             if isinstance(error, click.NoSuchOption) and "--" not in args:
-                error.message += f" {ORDER}"
-            error.show()
+                click.UsageError(f"{error.format_message()} {ORDER}", ctx).show()
+            else:
+                error.show()
             sys.exit(OWN_FAILURE)
 
 
