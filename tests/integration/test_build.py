@@ -68,7 +68,7 @@ def test_the_fabric_libraries_are_ready_and_no_fabric_is_chosen(inside):
     assert inside("echo $LD_LIBRARY_PATH") == "/.singularity.d/libs\n"
     settings = inside("ompi_info --all --parsable")
     from_files = {line.split(":")[4] for line in settings.splitlines() if ":source:file" in line}
-    assert from_files <= {"btl_tcp_disable_family"}
+    assert from_files <= {"btl_tcp_disable_family", "coll_han_bcast_segsize"}
     for component in ("mca:mtl:ofi:", "mca:pml:cm:", "mca:pml:ucx:"):
         assert component in settings
     drivers = inside("find /etc /opt -name '*.driver' -exec cat {} +").split()

@@ -106,8 +106,8 @@ def test_nothing_is_queued_when_a_check_or_slurm_refuses(job):
     assert (refused.returncode, "absent" in refused.stdout) == (1, True)
 
     (job.folder / "job.sbatch").write_text("my own\n")
-    job.write(model="command", command=["true"], slurm={"partition": "absent"})
+    job.write(model="command", command=["true"], slurm={"reservation": "absent"})
     refused = job.aircask("submit", "job.toml")
-    assert (refused.returncode, "invalid partition" in refused.stderr.lower()) == (1, True)
+    assert (refused.returncode, "reservation is invalid" in refused.stderr.lower()) == (1, True)
     assert [path.read_text() for path in job.folder.glob("job.*.sbatch")] == ["my own\n"]
     assert job.lab.run(["squeue", "--noheader"]).stdout == ""
