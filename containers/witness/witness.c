@@ -197,6 +197,8 @@ EXPORTED unsigned la_objopen(struct link_map *library, Lmid_t list, uintptr_t *c
         copy_real_path(path, libfabric);
     if (definition(library, "ucp_init_version"))
         copy_real_path(path, ucx);
+    if (definition(library, "prte_init"))
+        tell("mpirun", "", "", "");
     if (definition(library, "PMIx_Abort"))
         abort_job = divert(library, "PMIx_Abort", watch_abort);
     /* A profiler, or the stub of a serial build, defines only MPI_Init. */

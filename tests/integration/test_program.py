@@ -54,8 +54,16 @@ def test_a_script_cannot_hide_that_it_started_another_mpi(site):
 @slow
 def test_a_script_with_its_own_mpirun_does_not_pass_for_one_job(site):
     assert_stopped(site, site.run("mpirun", "-n", "1", "true"), "each of 2 ranks would run mpirun")
-    ran = site.shell("AIRCASK_RANKS=1 mpirun -n 1 aircask-probe --hello; exit 0")
+    ran = site.shell("TMPDIR=$PWD AIRCASK_RANKS=1 mpirun -n 1 aircask-probe --hello; exit 0")
     assert_stopped(site, ran, "each started an MPI job of its own", "Take the launcher out")
+
+
+@slow
+@on("srun")
+def test_a_scripts_mpirun_is_named_when_it_fails_in_an_allocation(site):
+    assert site.shell("mpirun --version && aircask-probe --hello").returncode == 0
+    ran = site.shell("TMPDIR=$PWD mpirun aircask-probe --hello")  # it leaves files when stopped
+    assert (ran.returncode != 0, "Take the launcher out" in ran.stderr) == (True, True), ran.stderr
 
 
 @slow

@@ -7,7 +7,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from aircask._errors import AircaskError
-from aircask._launch.watch import KILLED, Abort, Failure, News, OtherMpi, OwnJob, Standstill
+from aircask._launch.watch import (
+    KILLED,
+    Abort,
+    Failure,
+    News,
+    OtherMpi,
+    OwnJob,
+    RanMpirun,
+    Standstill,
+)
 from aircask._plan.program import LEAVE_OUT_THE_LAUNCHER, planned_mpi
 from aircask._plan.run import Plan
 from aircask._process import patience
@@ -25,6 +34,7 @@ class Course:
         self._changed = time.monotonic()
         self._failed_before_abort: int | None = None
         self._apart: set[str] = set()
+        self._ran_mpirun = False
         self.failures: list[tuple[int, Failure]] = []  # each with its node's index, as they came
         self.error: AircaskError | None = None
         self.has_stalled = False
@@ -39,6 +49,8 @@ class Course:
                     self._failed_before_abort = len(self.failures)
             elif isinstance(news, OtherMpi):
                 self.error = self.error or self._other_mpi(index, news)
+            elif isinstance(news, RanMpirun):
+                self._ran_mpirun = True
             elif isinstance(news, OwnJob):
                 self._apart.add(self._name(index, news.local_rank))
                 if len(self._apart) > 1:  # one alone may be a tool that prepares the input
@@ -95,6 +107,8 @@ class Course:
                 ", most likely because memory ran out. "
                 "Ask for more memory (Slurm's --mem), or spread the ranks over more nodes."
             )
+        elif self._ran_mpirun:
+            text += f". The command ran mpirun, which may be the cause: {LEAVE_OUT_THE_LAUNCHER}"
         return status, text
 
     def _name(self, index: int, local_rank: int) -> str:

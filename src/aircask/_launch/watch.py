@@ -53,6 +53,12 @@ class OwnJob(NamedTuple):
     local_rank: int
 
 
+class RanMpirun(NamedTuple):
+    """No fault in itself, since a script may only ask for its version."""
+
+    local_rank: int
+
+
 class Standstill(NamedTuple):
     """The local ranks in MPI_Init, and those that have ended. Both are empty while any works."""
 
@@ -60,7 +66,7 @@ class Standstill(NamedTuple):
     ended: tuple[int, ...] = ()
 
 
-News = Failure | Abort | OtherMpi | OwnJob | Standstill
+News = Failure | Abort | OtherMpi | OwnJob | RanMpirun | Standstill
 
 
 class Watch(threading.Thread):
@@ -145,6 +151,8 @@ class Watch(threading.Thread):
                 for kind, path in zip(("mpi", "libfabric", "ucx"), paths, strict=False):
                     if path:
                         self._loaded[kind, path].add(rank)
+            case ["mpirun", *_]:
+                self._tell(RanMpirun(rank))
             case ["apart", *_]:
                 self._tell(OwnJob(rank))
             case ["other", _, program, library, name]:
