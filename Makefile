@@ -30,7 +30,7 @@ demo: apptainer ## build a small image, and run our two MPI programs and ECMWF's
 
 test: apptainer ## everything that needs no emulator, with real containers and a Slurm cluster
 	@sh .ci/need-packages --if-root $$(cat tests/packages.txt tests/lab/packages.txt)
-	$(BIN)/pytest -m 'not qemu and not slow' --numprocesses=2 --dist=loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest -m 'not qemu and not slow' --numprocesses=3 --dist=loadfile $(PYTEST_FLAGS)
 
 test-slow: apptainer ## the acceptance tests that take minutes each
 	@sh .ci/need-packages --if-root $$(cat tests/packages.txt tests/lab/packages*.txt)

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import subprocess
 import sys
@@ -45,8 +46,12 @@ def image(tmp_path_factory):
         pytest.skip("no Apptainer: run `aircask install-apptainer`")
     if chosen := os.environ.get("AIRCASK_TEST_IMAGE"):
         return Path(chosen).resolve()
-    sif = tmp_path_factory.mktemp("image") / "mpi.sif"
-    options = ["--stack", "debian", "--base", "bootstrap", "-o", sif]
-    built = run_aircask("build", "mpi", *options, timeout=900)
-    assert built.returncode == 0, built.stderr
+    folder = tmp_path_factory.getbasetemp()
+    sif = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "mpi.sif"
+    with sif.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # one worker builds it for all
+        if not sif.exists():
+            options = ["--stack", "debian", "--base", "bootstrap", "-o", sif]
+            built = run_aircask("build", "mpi", *options, timeout=900)
+            assert built.returncode == 0, built.stderr
     return sif

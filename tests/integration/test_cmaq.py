@@ -166,6 +166,7 @@ def test_a_job_at_its_time_limit_is_requeued_and_goes_on_after_the_last_complete
     assert job.record["simulated_days"] == 2
 
 
+@pytest.mark.slow
 def test_a_node_without_csh_bc_and_time_gets_the_images(lab, start):
     _, job = start(days=1, nodes=1, ranks_per_node=1, cmaq={"layout": "auto"})
     unusable = lab.workdir() / "unusable"

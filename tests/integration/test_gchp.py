@@ -79,6 +79,7 @@ def test_from_init_to_two_segments_on_two_nodes_that_abort_at_exit(lab, standin)
     assert lab.leftovers() == []
 
 
+@pytest.mark.slow
 def test_inputs_behind_two_links_are_seen_and_a_hang_at_exit_releases_the_nodes(lab, start):
     case, job = start(gchp={"exit_seconds": 1})
     met = case.data / "GEOS_0.5x0.625/MERRA2/2019"

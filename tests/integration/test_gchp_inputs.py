@@ -42,6 +42,7 @@ def test_the_script_changes_only_the_copy_whatever_path_it_takes(image, tmp_path
     assert content(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_the_script_cannot_write_to_a_file_system_mounted_further_down(lab, standin):
     job, volume = LabJob(lab, standin), lab.workdir()
     case = Case(job.folder, lab.workdir(), image=str(job.image), **SIX_RANKS)
@@ -57,6 +58,7 @@ def test_the_script_cannot_write_to_a_file_system_mounted_further_down(lab, stan
     assert "'HcoDir/volume/new': Read-only file system" in checked.stdout
 
 
+@pytest.mark.slow
 def test_real_fullchem_settings_from_check_to_report(corpus, lab, standin, s3):
     job, hemco = LabJob(lab, standin), lab.workdir()
     case = Case(job.folder, lab.workdir(), image=str(job.image), **SIX_RANKS)

@@ -24,7 +24,7 @@ def git_url(folder):
     return f"git+{CHECKOUT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 @pytest.mark.usefixtures("image")  # whose layers make this build quick
 def test_an_installed_copy_builds_the_demo_image_and_runs_a_job(source, tmp_path):
     homes = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}

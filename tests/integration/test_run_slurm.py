@@ -256,6 +256,7 @@ def test_slurms_own_signals_reach_the_ranks_and_leave_the_image_readable(job):
     assert job.record["status"] == "incomplete"
 
 
+@pytest.mark.slow
 def test_the_hardware_check_writes_its_report_and_fails_without_a_fast_fabric(job):
     script = job.lab.share(Path(__file__).parents[1] / "hardware" / "check-fabric")
     argv = ["salloc", "--quiet", *BOTH_NODES, script, job.lab.root / "bin" / "aircask", job.image]

@@ -120,6 +120,7 @@ def test_only_the_very_image_whose_case_ran_is_published(release, image, tmp_pat
     assert not release.is_published()
 
 
+@pytest.mark.slow
 def test_ucx_and_libfabric_start_under_the_traps_of_the_smoke_program(release, image):
     release.image.symlink_to(image)
     done = release.make("image-check")

@@ -49,7 +49,7 @@ def tree(folder):
     return {str(f.relative_to(folder)): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_against_tcsh(tmp_path, seed):
     pieces = random.Random(seed).sample(PIECES, len(PIECES))
     head = ["set n = one", "foreach day ( 1 2 )", "setenv CTM_STDATE $day"]

@@ -204,7 +204,7 @@ def seeds(quick, all):
     return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, all))]
 
 
-@pytest.mark.parametrize("seed", seeds(2, 25))
+@pytest.mark.parametrize("seed", seeds(1, 25))
 def test_generated_scripts_that_fail_on_any_day(tmp_path, seed):
     trial = Trial(tmp_path, *generated(seed))
     unbroken = trial.unbroken()
