@@ -6,7 +6,9 @@ import threading
 
 import pytest
 
+from aircask._job.stage import changes_between, stage_of
 from aircask._record import checksums
+from aircask._record.credentials import Censor
 from aircask._record.differences import differences
 from tests.standins import cmaq, gchp
 from tests.standins.cmaq.alone import Alone
@@ -312,3 +314,28 @@ def test_no_credential_enters_the_history_and_a_change_of_one_is_seen(tmp_path):
     assert record.stages[1].changes == ["a.nml"]
     text = record.source.read_text() + (tmp_path / ".aircask/history/command.json").read_text()
     assert "tr0ub4dor" not in text and "s3cr3tly" not in text
+
+
+@pytest.mark.parametrize("key", ["env", "setup"])
+def test_outputs_in_a_folder_that_only_a_jobs_variable_names(tmp_path, monkeypatch, key):
+    (run := tmp_path / "run").mkdir()
+    (far := tmp_path / "far").mkdir()
+    (run / "a.nml").write_text("1")
+    monkeypatch.setenv("OUT", str(far))  # as the batch script would
+    setting = {"env": {"OUT": str(far)}, "setup": (f"export OUT={far}",)}[key]
+    job = job_in(run, "touch `printenv OUT`/new").model_copy(update={key: setting})
+    assert [file.path for file in command_jobs().submit(job).files.outputs] == [f"{far}/new"]
+
+
+def test_a_secret_that_moves_between_setup_and_env_is_no_change(tmp_path):
+    job, secret = job_in(tmp_path, "true"), "hunter2-made-up"
+    in_file, in_script, other = (
+        stage_of(job.model_copy(update=keys), None, {}, Censor({}))
+        for keys in (
+            {"setup": (f"export API_TOKEN={secret}",), "env": {"N": "1"}},
+            {"env": {"API_TOKEN": secret, "N": "1"}},
+            {"env": {"API_TOKEN": secret, "N": "2"}},
+        )
+    )
+    assert changes_between(in_script, in_file) == []
+    assert changes_between(other, in_file) == ["the job's setup or env"]

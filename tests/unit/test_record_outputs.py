@@ -227,3 +227,17 @@ def test_standard_output_is_compared_where_both_runs_kept_it_in_a_file(folder):
     comparison = compared(a, b)
     assert (comparison.verdict, comparison.not_compared) == ("different", {})
     assert comparison.files[1].note == "line 1, column 1 has 'a' in A and 'b' in B"
+
+
+@pytest.mark.parametrize("written", ["$OUT", "${OUT}", '"$OUT"', "~/out", "$HOME/out"])
+@pytest.mark.parametrize("command", [["sh", "go"], None])
+def test_outputs_at_paths_with_variables_are_recorded(folder, monkeypatch, written, command):
+    home = folder.with_name("home")
+    write_files(home, {"out/old": "", ".cache/old": "", "temporary/old": ""})
+    for name, path in {"HOME": home, "OUT": home / "out", "MY_TMP": home / "temporary"}.items():
+        monkeypatch.setenv(name, str(path))
+    line = f"touch {written}/new $HOME/.cache/new $MY_TMP/new"
+    write_files(folder, {"go": line})
+    record = recorded(folder, *(command or ["sh", "-c", line]))
+    assert names(record, "outputs") == [f"{home}/out/new"]
+    assert names(record, "inputs") == ["go"] * bool(command)

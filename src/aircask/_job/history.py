@@ -7,6 +7,7 @@ other run's record can take its place, and each job's record shows all of it.
 import json
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,7 @@ from aircask._record.types import RecordedFiles, Stage, Status, as_document
 from aircask._record.versions import Known, Seen, Versions
 from aircask._record.watch import Watch
 
+EXPORTED = re.compile(r"\bexport +(\w+)")
 REFRESH_SECONDS = 15  # how often a running job shows that it lives
 MOST_NAMED = 20
 UNSEEN = "it was run by hand, by aircask 0.1.0, or its history is lost"
@@ -126,7 +128,7 @@ class History:
         prepared = [] if job.script else self._versions.look(listed.configuration, afresh=True)
         if is_first:
             self._take_over(listed)
-            self._watch = Watch(job.rundir, job.command if self._is_command else (), job.inputs)
+            self._watch = self._new_watch()
         seen = self._look_again(listed)
         if self._is_command and not is_first:
             self._versions.accept_as_own([one for one in seen if not one.is_configuration])
@@ -325,11 +327,17 @@ class History:
     def _outputs_of_a_killed_command(self) -> list[Path]:
         if not (since := self._saved.running_since):
             return []
-        job, until = self._job, self._path.stat().st_mtime + 2 * REFRESH_SECONDS
-        written = Watch(job.rundir, job.command, job.inputs, since).changes().outputs
+        until = self._path.stat().st_mtime + 2 * REFRESH_SECONDS
+        written = self._new_watch(since).changes().outputs
         settings = set(self._versions.paths(self.files.configuration))
         own = (path for path in written if path not in settings and path.stat().st_mtime <= until)
         return [*self._versions.paths(self.files.outputs), *own]
+
+    def _new_watch(self, since: float | None = None) -> Watch:
+        job = self._job
+        exported = EXPORTED.findall("\n".join(job.setup))
+        command = job.command if self._is_command else ()
+        return Watch(job.rundir, command, job.inputs, since, [*job.env, *exported])
 
     def _listed(self) -> RunFiles:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from aircask._job.job import Job
 from aircask._job.script import export_line
-from aircask._record.credentials import Censor
+from aircask._record.credentials import WITHHELD, Censor
 from aircask._record.differences import variable_differences
 from aircask._record.types import ImageUsed, Stage
 
@@ -37,7 +37,9 @@ def _keys(stage: Stage) -> dict[str, str]:
     job = dict(stage.job or {})
     # A batch script does not show where the one ends and the other begins.
     exports = (export_line(*variable) for variable in job.pop("env", {}).items())
-    job["setup or env"] = [*job.pop("setup", ()), *exports]
+    lines = (*job.pop("setup", ()), *exports)
+    # The quotes depend on whether a secret was taken out before the line was made, or after.
+    job["setup or env"] = [line.replace("'", "") if WITHHELD in line else line for line in lines]
     keys: dict[str, str] = {}
     for key, value in job.items():
         if key not in WITHOUT_A_SAY:

@@ -32,6 +32,10 @@ NOT_THE_PROGRAMS = (
     r"\.?aircask-(run|bench)\b.*|slurm-[0-9_]+\.out|.*\.(sbatch|ipm\.xml)|\.nfs[0-9a-f]+"
 )
 SEPARATORS = re.compile(r"""[\s=,;:<>|&()"']+""")
+VARIABLE = re.compile(r"^~(?=/)|\$\{?(\w+)\}?")
+QUOTED_VARIABLE = re.compile(r'"(\$\{?\w+\}?)"(?=/)')
+HIDDEN_IN_HOME = re.compile(r"(~|\$\{?HOME\}?)/\.")  # caches and the user's own settings
+OF_ONE_JOB = re.compile(r"TMP|TEMP\b|^SLURM_")  # scratch, or another name in every run
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Watch:
     """Made just before the program starts. What changed after `since` counts as its work too.
 
     Without a command it looks only at what is declared, since a model lists its own files.
+    `variables` are those that were set for this run, which the program may read by itself.
     """
 
     def __init__(
@@ -54,6 +59,7 @@ class Watch:
         command: Sequence[str],
         declared: Iterable[Path] = (),
         since: float | None = None,
+        variables: Iterable[str] = (),
     ) -> None:
         self._workdir, self._declared = workdir, set(map(plain, declared))
         self._since = since
@@ -70,8 +76,10 @@ class Watch:
         self._folders = [folder for folder in folders if folder not in self._shared]
         self._own = [*([workdir] if command else []), *self._folders]
         # A setting such as outdir=/scratch/exp1 says where to look, but names no input.
-        texts = [*self.configuration, *self.inputs][:MAX_TEXTS] if command else []
-        self._named |= {path: _status(path) for path in _mentioned_paths(texts, workdir)}
+        if command:
+            texts = [*command, *(f"${name}" for name in variables)]
+            texts += _texts_of([*self.configuration, *self.inputs][:MAX_TEXTS])
+            self._named |= {path: _status(path) for path in _mentioned_paths(texts, workdir)}
         self._ready = {path.parent for path in self._named if _status(path.parent)}
         self._before: dict[Path, Listing] = {}
         for folder, linked in self._tops(self._named_of(stat.S_IFDIR), []):
@@ -197,13 +205,24 @@ def _named_paths(command: Sequence[str], workdir: Path) -> Iterator[Path]:
     return _paths((name for names in parts for name in names), workdir)
 
 
-def _mentioned_paths(files: Iterable[Path], workdir: Path) -> Iterator[Path]:
-    """Those that lead out of the working directory, which is searched anyway."""
+def _texts_of(files: Iterable[Path]) -> Iterator[str]:
     for file in files:
         with tolerated(OSError), file.open("rb") as stream:
             if b"\0" not in (text := stream.read(MAX_TEXT_BYTES)):
-                words = SEPARATORS.split(os.fsdecode(text))
-                yield from _paths((w for w in words if w.startswith(("/", "../"))), workdir)
+                yield os.fsdecode(text)
+
+
+def _mentioned_paths(texts: Iterable[str], workdir: Path) -> Iterator[Path]:
+    """Those that lead out of the working directory, which is searched anyway."""
+    # In "$HOME"/exp1 the quote does not end the path.
+    words = (word for text in texts for word in SEPARATORS.split(QUOTED_VARIABLE.sub(r"\1", text)))
+    names = (VARIABLE.sub(_value, word) for word in words if not HIDDEN_IN_HOME.match(word))
+    return _paths((name for name in names if name.startswith(("/", "../"))), workdir)
+
+
+def _value(variable: re.Match[str]) -> str:
+    name = variable[1] or "HOME"
+    return variable[0] if OF_ONE_JOB.search(name) else os.environ.get(name, variable[0])
 
 
 def _paths(names: Iterable[str], workdir: Path) -> Iterator[Path]:
