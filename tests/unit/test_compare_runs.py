@@ -238,3 +238,13 @@ def test_logs_alone_are_nothing_to_compare():
         write_files(Path(name), {"run.log": "1", "sums.csv": "1"})
     assert "only 1 excluded name, 1 log" in refusal("a", "b", "--exclude=*.csv")
     assert "no variable matches" in refusal("a", "b", "--variable=O3")
+
+
+def test_an_output_that_only_a_reruns_search_found_is_no_difference(tmp_path):
+    first, far = run("a"), tmp_path / "far.txt"
+    result("b/out.nc")
+    outputs = [*json.loads(first.read_text())["files"]["outputs"], {"path": str(far)}]
+    record("b", files={"outputs": outputs}, rerun_of=hashlib.sha256(first.read_bytes()).hexdigest())
+    assert verdict(first, f"b/{RECORD}") == "different"
+    far.write_text("what the first run wrote")
+    assert verdict(first, f"b/{RECORD}") == "unknown"

@@ -21,7 +21,9 @@ from aircask._rerun import image, start
 from aircask._toml import toml_text
 from aircask._view import kernel
 from aircask._view.ways_out import confined_srun
+from tests.unit.histories import command_jobs
 from tests.unit.records import SAMPLE, recorded, stand_in_image, write_files
+from tests.unit.test_job_execute import job_in
 
 OPTIONS = "--resolution 48 --days 2\n"  # the sample's input
 
@@ -374,3 +376,44 @@ def test_no_damage_to_a_record_ends_in_a_traceback(published, data):
 )
 def test_a_job_file_reads_back(document):
     assert tomllib.loads(toml_text(document)) == document
+
+
+def test_files_that_the_program_opens_by_itself_are_there_but_no_result_is(tmp_path):
+    run = tmp_path / "run"
+    write_files(run, {"namelist.input": "n", "tables/a": "t", "out": "old", "job.toml": ""})
+    (run / "latest").symlink_to("out")
+    os.utime(run / "latest", (0, 0), follow_symlinks=False)
+    recorded(run, "model", work="echo result >out; ln -s tables made")
+    write_files(run, {"plot.png": ""})
+    os.utime(run / "plot.png", (4e9, 4e9))
+    done = rerun(run, "--yes", "--no-start")
+    assert f"unverified from {run}: latest, namelist.input, tables/a." in done.output
+    line = "ls; echo new >out; cat namelist.input tables/a latest; echo x >namelist.input"
+    *said, refusal = inside("rerun", line).splitlines()
+    assert said == ["latest", "namelist.input", "rerun.sh", "tables", "ntnew"]
+    assert "Read-only" in refusal and (run / "out").read_text() == "result\n"
+
+
+def test_what_setup_lines_may_have_made_does_not_stand_in_their_way(tmp_path):
+    run = tmp_path / "run"
+    write_files(run, {"made": "", "work/made": "", "old": "", "mpi.sif": "no image"})
+    (run / "link").symlink_to("old")
+    os.utime(run / "old", (0, 0))
+    job = job_in(run, "true").model_copy(update={"setup": (". prepare",), "image": "run/mpi.sif"})
+    jobs = command_jobs()
+    jobs.checksum = stand_in_image(run / "mpi.sif").sif_sha256
+    jobs.submit(job)
+    done = rerun(run, "--yes", "--no-start", "--image", run / "mpi.sif")
+    assert done.exit_code == 0, done.output
+    assert inside("rerun", "echo >made && mkdir work && ln -s old link && cat link") == ""
+
+
+def test_the_command_to_start_it_can_be_pasted(tmp_path):
+    recorded(tmp_path / "run", "true")
+    said = rerun("run", "--yes", "--no-start", "--into", "my rerun").output
+    assert shlex.split(said.rpartition("with: ")[2]) == ["sh", f"{tmp_path}/my rerun/rerun.sh"]
+
+
+def test_a_job_file_in_place_of_the_record():
+    Path("job.toml").write_text('model = "command"')
+    assert "Name a run's aircask-run.json." in rerun("job.toml").output

@@ -1,4 +1,5 @@
 import os
+import shlex
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -157,18 +158,18 @@ def _agrees() -> bool:
 
 
 def _how_to_start(rerun: "Rerun") -> str:
-    return f"{'sh' if rerun.is_local else 'aircask submit'} {rerun.start}"
+    return f"{'sh' if rerun.is_local else 'aircask submit'} {shlex.quote(str(rerun.start))}"
 
 
 def _start(rerun: "Rerun", result: dict[str, Any], as_json: bool) -> int:
     from aircask._rerun.start import queue, run_here, unrecorded_results, verdict_of
 
-    to_compare = f"aircask compare {rerun.record.source} {rerun.tree.top}"
+    to_compare = shlex.join(["aircask", "compare", str(rerun.record.source), str(rerun.tree.top)])
     if rerun.is_local:
         result["exit_code"] = run_here(rerun, keep_stdout_clean=as_json)
         if result["exit_code"]:
             say(f"error: the run ended with status {result['exit_code']}")
-            say("if it met a read-only file system, name that folder or file with --writable")
+            say("if it met a read-only file system or missed a file, name that with --writable")
             return 1
         if compared := verdict_of(rerun, say):
             result["verdict"] = compared[0]

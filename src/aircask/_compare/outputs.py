@@ -69,7 +69,7 @@ class Output:
 def compare_output(name: str, a: Side, b: Side, options: Options, say: Say) -> FileResult:
     one, other = Output(a, name), Output(b, name)
     if not (one.is_known and other.is_known):
-        return FileResult(name, "different", "name", note=only_in(one.is_known))
+        return _without_a_partner(one, other)
     try:
         result = _compare(one, other, options, say)
     except InputError as error:
@@ -86,6 +86,17 @@ def compare_output(name: str, a: Side, b: Side, options: Options, say: Say) -> F
             note = f"run {side.letter} did not write it: it was there before, or came later"
             return replace(result, verdict="unknown", note=note)
     return result
+
+
+def _without_a_partner(a: Output, b: Output) -> FileResult:
+    side, partner = (a.side, b.side) if a.is_known else (b.side, a.side)
+    listed, again, first = side.outputs.get(a.name), side.record, partner.record
+    # Outside its directory, a rerun's search may reach further than the original's did.
+    is_rerun = again and first and again.rerun_of == first.sha256
+    if is_rerun and listed and listed.path.startswith("/") and os.path.isfile(listed.path):  # noqa: PTH113
+        note = f"the record of {partner.letter} does not list {listed.path}: compare the two files"
+        return FileResult(a.name, "unknown", "name", note=note)
+    return FileResult(a.name, "different", "name", note=only_in(a.is_known))
 
 
 def _compare(a: Output, b: Output, options: Options, say: Say) -> FileResult:

@@ -43,7 +43,8 @@ def read_record(path: Path) -> Record:
     except InputError as error:
         raise foreign(error.message, error.fix) from None
     except (ValueError, RecursionError) as error:
-        raise foreign(f"{path} is not valid JSON: {error}", "Copy it again.") from None
+        fix = "Copy it again." if foreign is InputError else f"Name a run's {DEFAULT_NAME}."
+        raise foreign(f"{path} is not valid JSON: {error}", fix) from None
     if not isinstance(document, dict) or not {"format", "status"} <= document.keys():
         raise foreign(f"{path} is JSON, but not the record of a run")
     record = parse_record(document, str(path))

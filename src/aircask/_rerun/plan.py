@@ -35,6 +35,7 @@ from aircask._rerun.places import Places
 from aircask._rerun.settings import Settings, Wishes
 from aircask._rerun.surroundings import own_software
 from aircask._rerun.tree import Link, Text, Tree
+from aircask._rerun.unlisted import pass_unlisted
 from aircask._toml import toml_text
 from aircask._view.enter import require_namespaces
 from aircask._view.stages import WAITING, job_file
@@ -101,6 +102,7 @@ def plan_rerun(
     needed = (path for job in jobs for path in (Path(job.image), job.host_prefix) if path)
     contents.surroundings.keep([*own_software(), *needed])
     contents.surroundings.show(path for job in jobs for path in (*job.binds, *job.inputs))
+    input_checks += pass_unlisted(record, places, contents)
     view = contents.surroundings.view()
 
     starts = []
