@@ -260,6 +260,7 @@ def test_init_makes_a_benchmark_that_runs(lab, standin):
     assert job.record["layout"] == {"npcol": 2, "nprow": 1}
 
 
+@pytest.mark.slow
 def test_init_scales_a_stream_and_refuses_without_leaving_anything(aircask, standin, tmp_path):
     def init(*options):
         return aircask("init", "cmaq", tmp_path / "run", "--image", standin, *options)

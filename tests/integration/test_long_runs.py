@@ -152,6 +152,7 @@ def test_a_killed_run_ends_with_the_values_of_an_unbroken_one(job, unbroken, mom
     assert "failed" not in [segment["status"] for segment in segments]
 
 
+@pytest.mark.slow
 def test_a_second_job_is_kept_out_until_the_first_is_gone(job):
     wait = ["sh", "-c", "echo ready; [ -e go ] || sleep 600"]
     job.write(

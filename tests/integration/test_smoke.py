@@ -118,6 +118,7 @@ def test_uneven_blocks_give_the_same_values(smoke, small_run, tmp_path):
     assert contents(tmp_path / "smoke.nc") == contents(small_run / "smoke.nc")
 
 
+@pytest.mark.slow
 def test_a_prime_count_may_leave_ranks_spare(smoke, tmp_path):
     smoke(tmp_path, "--resolution=8", "--output=one.nc")
     done = smoke(tmp_path, "--resolution=8", "--output=eleven.nc", ranks=11)
