@@ -302,7 +302,7 @@ def refuses_artifacts(method, path, body):
 
 
 def guards_unknown_paths(method, path, body):
-    """As Harbor 2.7 does, whose login check comes before its routes."""
+    """As Harbor 2.7 is reported to answer."""
     return 401 if "/referrers/" in path else None
 
 
