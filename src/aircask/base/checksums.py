@@ -40,7 +40,7 @@ def remember(path: Path, stamp: Stamp, checksum: str) -> None:
     with tolerated(OSError):
         if stamp[1] > SMALL_BYTES:
             (memo := _memo(path)).parent.mkdir(parents=True, exist_ok=True)
-            memo.write_text(f"{_label(stamp)} {checksum}\n")
+            memo.write_text(_line(stamp, checksum))
 
 
 def file_sha256(path: Path) -> str:
@@ -96,7 +96,7 @@ def _read_once(path: Path, stop: Flag) -> str | None:
             checksum = _read(path, status, stop)
             if checksum and memo is not None:
                 with tolerated(OSError):
-                    os.pwrite(memo, f"{_label(stamp_of(status))} {checksum}\n".encode(), 0)
+                    os.pwrite(memo, _line(stamp_of(status), checksum).encode(), 0)
             return checksum
     return None
 
@@ -119,14 +119,13 @@ def _memo(path: Path) -> Path:
     return cache_dir() / "checksums" / name[:2] / name[2:]
 
 
-def _label(stamp: Stamp) -> str:
-    return ":".join(map(str, stamp))
+def _line(stamp: Stamp, checksum: str) -> str:
+    return f"{':'.join(map(str, stamp))} {checksum}\n"
 
 
 def _recall(path: Path, status: os.stat_result) -> str | None:
     with tolerated(OSError, ValueError):
-        label = _label(stamp_of(status))
-        line = re.match(rf"{label} ([0-9a-f]{{64}})\n", _memo(path).read_text())
+        line = re.match(_line(stamp_of(status), "([0-9a-f]{64})"), _memo(path).read_text())
         return line[1] if line else None
     return None
 

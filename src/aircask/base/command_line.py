@@ -1,7 +1,7 @@
 """What all commands share, the models' own among them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,8 @@ from typing import Any
 import click
 
 from aircask.base.errors import Check
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 class NamedPath(click.Path):
@@ -25,6 +27,10 @@ PATH = NamedPath(path_type=Path)
 FILE = NamedPath(dir_okay=False, path_type=Path)
 PRESENT_FILE = NamedPath(exists=True, dir_okay=False, path_type=Path)
 PRESENT_FOLDER = NamedPath(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+
+
+def output_option(meaning: str, **details: Any) -> Decorator:
+    return click.option("-o", "--output", type=PATH, metavar="FILE", help=meaning, **details)
 
 
 def print_json(result: Mapping[str, object]) -> None:

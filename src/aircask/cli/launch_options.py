@@ -7,13 +7,11 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import NamedPath
+from aircask.base.command_line import Decorator, NamedPath
 from aircask.formats.options import DEFAULTS, JOB_OPTIONS, OPTIONS, FabricRequest, Option
 from aircask.formats.queue_options import SCHEDULERS
 
 MAX_SECONDS = 86_400
-
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 class AbsolutePath(NamedPath):

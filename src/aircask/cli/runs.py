@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import PATH, json_option, print_checks, print_result
+from aircask.base.command_line import PATH, json_option, output_option, print_checks, print_result
 from aircask.base.errors import OWN_FAILURE, AircaskError, Check, InputError
 from aircask.base.output import fail, say
 from aircask.cli.launch_options import fabric_options, launch_options, seconds_option
@@ -128,14 +128,7 @@ def doctor_command(
     default="auto",
     help="For one MPI, auto takes OSU's programs where the image has them.",
 )
-@click.option(
-    "-o",
-    "--output",
-    type=PATH,
-    default="aircask-bench.json",
-    metavar="FILE",
-    help="Default: aircask-bench.json.",
-)
+@output_option("Default: aircask-bench.json.", default="aircask-bench.json")
 @json_option
 def bench_command(
     images: tuple[str, ...],
@@ -169,13 +162,7 @@ def bench_command(
 @click.argument("image")
 @launch_options("tune")
 @seconds_option(120, "The time budget.")
-@click.option(
-    "-o",
-    "--output",
-    type=PATH,
-    metavar="FILE",
-    help="Write the tuning here, and not where runs look for it.",
-)
+@output_option("Write the tuning here, and not where runs look for it.")
 @json_option
 def tune_command(seconds: float, output: Path | None, as_json: bool, **options: Any) -> None:
     """Choose Open MPI's broadcast and allreduce algorithms for one shape of job.
