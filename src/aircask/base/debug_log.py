@@ -41,11 +41,15 @@ class DebugLog(logging.Handler):
 
     def begin(self) -> None:
         self.verbose = False
-        self._first.clear()
-        self._last.clear()
+        self.forget()
         logger = logging.getLogger("aircask")
         logger.setLevel(logging.DEBUG)
         logger.addHandler(self)
+
+    def forget(self) -> None:
+        """As after the failure of another of our commands, which has named a log of its own."""
+        self._first.clear()
+        self._last.clear()
 
     def emit(self, record: logging.LogRecord) -> None:
         (self._first if len(self._first) < KEPT_ENTRIES else self._last).append(record)

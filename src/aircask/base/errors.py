@@ -47,6 +47,10 @@ class Check:
     detail: str
     fix: str = ""
 
+    @property
+    def sentence(self) -> str:
+        return f"{self.detail.rstrip('.')}. {self.fix}".rstrip()
+
 
 def caught(name: str, checks: Callable[[], Iterable[Check]]) -> Iterator[Check]:
     """An error becomes a finding, so that one mistake hides no other."""

@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, field_validator
 
@@ -185,6 +185,10 @@ class Job(Table, LaunchOptions):
     def ranks(self) -> int | None:
         """None until the node is known, if the file gives neither an instance nor a count."""
         return self.ranks_per_node and self.ranks_per_node * (self.nodes or 1)
+
+    def changed(self, **values: Any) -> Self:
+        """A copy with these values, which are not checked."""
+        return self.model_copy(update=values)
 
     def table(self, kind: type[ModelTable]) -> ModelTable:
         """The model's own table, with its defaults if the file has none."""

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-import shutil
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -28,7 +27,7 @@ from aircask.job.record import PARENT_FILE
 from aircask.models import find_model
 from aircask.models.shared.branching import Branched, Wishes, equip_steps
 from aircask.models.shared.init_options import whole
-from aircask.models.shared.new_folder import refuse_used
+from aircask.models.shared.new_folder import all_or_nothing, refuse_used
 
 JOB_FILE = "job.toml"
 MAX_CASES = 1000
@@ -77,23 +76,13 @@ def make_branches(parent: Job, cases: Sequence[Case]) -> list[Branched]:
     with ExitStack() as undoing:
         for case in cases:
             folder = whole(case.folder)
-            first_new = next(
-                (one for one in (*reversed(folder.parents), folder) if not one.exists()), None
-            )
-            undoing.callback(_undo, folder, first_new)
+            undoing.enter_context(all_or_nothing(folder))
             try:
                 made.append(_make(parent, folder, case.wishes))
             except AircaskError as error:
                 error.message = f"{case.folder}: " * (len(cases) > 1) + error.message
                 raise
-        undoing.pop_all()
     return made
-
-
-def _undo(folder: Path, first_new: Path | None) -> None:
-    shutil.rmtree(first_new or folder, ignore_errors=True)
-    if not first_new:
-        folder.mkdir(exist_ok=True)
 
 
 def _make(parent: Job, folder: Path, wishes: Wishes) -> Branched:

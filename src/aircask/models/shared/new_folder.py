@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aircask.base.errors import InputError
@@ -15,6 +16,25 @@ from aircask.image.reading import Image
 def refuse_used(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder", "Name a new one.")
+
+
+@contextmanager
+def all_or_nothing(folder: Path) -> Iterator[None]:
+    """For filling a new or empty folder. After a failure, all that was made is gone again."""
+    refuse_used(folder)
+    absent = [one for one in (folder, *folder.parents) if not one.exists()]
+    try:
+        yield
+    except BaseException:
+        for made in list(folder.glob("*")):
+            if made.is_dir() and not made.is_symlink():
+                shutil.rmtree(made, ignore_errors=True)
+            else:
+                made.unlink()
+        for made in absent:
+            with suppress(OSError):  # it was never made, or others have put something in it
+                made.rmdir()
+        raise
 
 
 def refuse_unquotable(path: Path, model: str) -> None:

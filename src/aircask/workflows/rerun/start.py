@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -19,7 +18,7 @@ from aircask.job.confined import ask_where_it_runs
 from aircask.job.here import fitted
 from aircask.job.reading import filling_instance, read_job
 from aircask.models import find_model
-from aircask.models.shared.new_folder import refuse_used
+from aircask.models.shared.new_folder import all_or_nothing
 from aircask.workflows.rerun.finding import verify
 from aircask.workflows.rerun.plan import Rerun
 
@@ -30,18 +29,8 @@ def write_directory(rerun: Rerun) -> None:
     """After a failure the directory is as it was."""
     for start in rerun.starts:
         verify(open_image(start.job.image), start.image)
-    top = rerun.tree.top
-    refuse_used(top)
-    was_there = top.exists()
-    try:
+    with all_or_nothing(rerun.tree.top):
         rerun.tree.write(rerun.record.source)
-    except BaseException:
-        for made in top.iterdir() if was_there else [top]:
-            if made.is_dir() and not made.is_symlink():
-                shutil.rmtree(made, ignore_errors=True)
-            elif was_there:
-                made.unlink()
-        raise
 
 
 def after_running(rerun: Rerun, code: int, as_json: bool) -> dict[str, Any]:
