@@ -95,6 +95,8 @@ def test_stages_copies_and_owners(bench):
         FROM base AS image
         COPY files /
         RUN tool && chown 42:42 /bin/tool && ln /bin/tool /second && rm /bin/sleep
+        CMD ["/bin/tool"]
+        ENTRYPOINT ["/bin/env"]
         FROM image AS sdk
         COPY --from=image / /tmp/runtime
         COPY files/bin/tool /new/folder/
@@ -103,6 +105,7 @@ def test_stages_copies_and_owners(bench):
         FROM sdk
         RUN false"""
     assert bench.build(text, stage="sdk") == ["/usr/bin/tool as 0"]
+    assert bench.store.image("tag").start == {"Entrypoint": ["/bin/env"], "Cmd": ["/bin/tool"]}
     root = bench.tree()
     assert (root / "bin").is_symlink()
     assert (root / "tmp/runtime/second").samefile(root / "tmp/runtime/usr/bin/tool")

@@ -29,7 +29,7 @@ def test_every_step_of_our_containerfile_is_understood():
     assert actions == re.findall(r"(?m)^(?:COPY|RUN) .*", OURS.replace("\\\n", ""))
     assert stages["tools"].parent == "base"
     assert stages["sdk"].parent is stages["image"]
-    assert stages["sdk"].start == {
+    assert stages["image"].start == {
         "Entrypoint": ["/opt/aircask/libexec/entrypoint"],
         "Cmd": ["/bin/bash"],
     }

@@ -2,14 +2,27 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from string import Template
 
 from aircask.base.errors import AircaskError
 
 NAME = r"[A-Za-z_]\w*"
 PLAIN = r"[\w./:@+,=-]+"  # with nothing that a builder would expand or unquote
+PATH = rf"(?!--|\S*\.\.){PLAIN}"
+COPY = r"(COPY)\s+(?:--from=([a-z]+)\s+)?"
+WORD = rf'"{PLAIN}"'
+# In each, the groups are the keyword and its parts.
+OPENING_FORMS = (rf"(ARG)\s+({NAME})(?:=({PLAIN}))?", rf"(FROM)\s+({PLAIN})(?:\s+AS\s+([a-z]+))?")
+FORMS = (
+    *OPENING_FORMS,
+    rf"{COPY}({PATH})\s+((?=/){PATH})",
+    rf"{COPY}({PATH}(?:\s+{PATH})+)\s+((?=/){PATH}(?<=/))",  # several go into a folder
+    r'(RUN)\s+(?!--|\[\s*"|.*<<)(\S.*)',
+    rf"(ENV)\s+({NAME})=({PLAIN})",
+    rf"(ENTRYPOINT|CMD)\s+(\[{WORD}(?:, *{WORD})*\])",
+)
 
 
 @dataclass(frozen=True)
@@ -36,27 +49,44 @@ class Run:
 class Stage:
     parent: "Stage | str"  # or an image's name
     actions: list[Copy | Run] = field(default_factory=list)
-    environment: dict[str, str] = field(default_factory=dict)
-    start: dict[str, list[str]] = field(default_factory=dict)  # Entrypoint and Cmd
+    arguments: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)  # with that of the stages under it
+    start: dict[str, list[str]] = field(default_factory=dict)  # its own Entrypoint and Cmd
 
 
-class _Unknown(Exception):
-    pass
-
-
-def read_stages(text: str, arguments: Mapping[str, str]) -> dict[str, Stage]:
+def read_stages(text: str, given: Mapping[str, str]) -> dict[str, Stage]:
     """By name, in the file's order. A stage without a name has its number."""
-    reader = _Reader(arguments)
+    stages: dict[str, Stage] = {}
+    stage = preamble = Stage("")
     for number, line in _instructions(text):
-        keyword, rest = (*line.split(maxsplit=1), "")[:2]
-        try:
-            reader.read(keyword, rest)
-        except _Unknown:
-            raise AircaskError(
-                f"--engine apptainer cannot carry out line {number} of the Containerfile: {line}",
-                "Write it as the lines around it are written, or choose another engine.",
-            ) from None
-    return reader.stages
+        match _parts(line, FORMS if stages else OPENING_FORMS, preamble.arguments):
+            case "ARG", name, default:
+                value = given.get(name, default or preamble.arguments.get(name))
+                if value is not None:
+                    stage.arguments[name] = value
+            case "FROM", base, name if name not in stages:
+                stage = Stage(stages.get(base, base))
+                if base in stages:
+                    stage.environment |= stages[base].environment
+                stages[name or str(len(stages))] = stage
+            case "COPY", origin, sources, to if not origin or origin in list(stages)[:-1]:
+                stage.actions.append(Copy(tuple(sources.split()), to, origin))
+            case "RUN", command:
+                stage.actions.append(Run(command, stage.arguments | stage.environment))
+            case "ENV", name, setting:
+                stage.environment[name] = setting
+            case "ENTRYPOINT", words:
+                stage.start["Entrypoint"] = json.loads(words)
+                stage.start.setdefault("Cmd", [])  # in place of the parent's
+            case "CMD", words:
+                stage.start["Cmd"] = json.loads(words)
+            case _:
+                raise AircaskError(
+                    f"--engine apptainer cannot carry out line {number} of the Containerfile: "
+                    f"{line}",
+                    "Write it as the lines around it are written, or choose another engine.",
+                )
+    return stages
 
 
 def _instructions(text: str) -> Iterator[tuple[int, str]]:
@@ -73,76 +103,10 @@ def _instructions(text: str) -> Iterator[tuple[int, str]]:
         yield first, joined.strip()
 
 
-def _parts(pattern: str, text: str) -> re.Match[str]:
-    if match := re.fullmatch(pattern, text, re.ASCII):
-        return match
-    raise _Unknown
-
-
-class _Reader:
-    def __init__(self, given: Mapping[str, str]) -> None:
-        self.stages: dict[str, Stage] = {}
-        self._given = given
-        self._before_stages: dict[str, str] = {}
-        self._arguments = self._before_stages
-        self._has_own_command = False
-
-    def read(self, keyword: str, rest: str) -> None:
-        stage = next(reversed(self.stages.values()), None)
-        if keyword == "ARG":
-            name, default = _parts(rf"({NAME})(?:=({PLAIN}))?", rest).groups()
-            value = self._given.get(name, default or self._before_stages.get(name))
-            if value is not None:
-                self._arguments[name] = value
-        elif keyword == "FROM":
-            self._begin(*_parts(rf"({PLAIN}|\$\{{{NAME}\}})(?:\s+AS\s+([a-z]+))?", rest).groups())
-        elif stage is None:
-            raise _Unknown
-        elif keyword == "COPY":
-            stage.actions.append(self._copy(stage, rest))
-        elif keyword == "RUN":
-            command = _parts(r"(?!--|\[\s*\"|.*<<).+", rest)[0]
-            stage.actions.append(Run(command, self._arguments | stage.environment))
-        elif keyword == "ENV":
-            name, value = _parts(rf"({NAME})=({PLAIN})", rest).groups()
-            stage.environment[name] = value
-        elif keyword == "ENTRYPOINT":
-            stage.start["Entrypoint"] = _words(rest)
-            if not self._has_own_command:
-                stage.start["Cmd"] = []
-        elif keyword == "CMD":
-            stage.start["Cmd"], self._has_own_command = _words(rest), True
-        else:
-            raise _Unknown
-
-    def _begin(self, base: str, name: str | None) -> None:
-        if base.startswith("$"):
-            base = self._before_stages.get(base[2:-1], "")
-        if not base or name in self.stages:
-            raise _Unknown
-        stage = Stage(self.stages.get(base, base))
-        if isinstance(stage.parent, Stage):
-            stage.environment |= stage.parent.environment
-            stage.start |= stage.parent.start
-        self.stages[name or str(len(self.stages))] = stage
-        self._arguments, self._has_own_command = {}, False
-
-    def _copy(self, stage: Stage, rest: str) -> Copy:
-        pattern = rf"(?:--from=([a-z]+)\s+)?((?:(?!--){PLAIN}\s+)+)((?=/){PLAIN})"
-        origin, listed, destination = _parts(pattern, rest).groups()
-        sources = tuple(listed.split())
-        if (
-            (origin and self.stages.get(origin, stage) is stage)
-            or any(".." in path.split("/") for path in (*sources, destination))
-            or (len(sources) > 1 and not destination.endswith("/"))
-        ):
-            raise _Unknown
-        return Copy(sources, destination, origin)
-
-
-def _words(text: str) -> list[str]:
-    with suppress(ValueError):
-        words = json.loads(text)
-        if isinstance(words, list) and all(isinstance(word, str) for word in words):
-            return words
-    raise _Unknown
+def _parts(line: str, forms: Iterable[str], arguments: Mapping[str, str]) -> tuple[str, ...]:
+    if line.startswith("FROM"):
+        line = Template(line).safe_substitute(arguments)
+    for form in forms:
+        if found := re.fullmatch(form, line, re.ASCII):
+            return found.groups()
+    return ()

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from aircask.base.checksums import CHUNK_BYTES, Stamp, file_sha256, stamp_of
@@ -71,12 +71,11 @@ def pack_changes(root: Path, before: Listing, output: IO[bytes]) -> None:
             names.add(name)
 
     with tarfile.open(fileobj=output, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        first_names: dict[int, str] = {}
         for name in sorted(names):
             if name in deletions:
                 tar.addfile(tarfile.TarInfo(name))
             else:
-                _add(tar, root, name, now[name], first_names)
+                tar.add(root / name, name, recursive=False, filter=_as_roots)
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -84,27 +83,10 @@ def _split(name: str) -> tuple[str, str]:
     return folder, own
 
 
-def _add(
-    tar: tarfile.TarFile, root: Path, name: str, status: os.stat_result, first_names: dict[int, str]
-) -> None:
+def _as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
     """Sockets and pipes, which only a running program has a use for, are left out."""
-    entry = tarfile.TarInfo(name)
-    entry.mode, entry.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
-    if stat.S_ISDIR(status.st_mode):
-        entry.type = tarfile.DIRTYPE
-        tar.addfile(entry)
-    elif stat.S_ISLNK(status.st_mode):
-        entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(root / name)  # noqa: PTH115
-        tar.addfile(entry)
-    elif not stat.S_ISREG(status.st_mode):
-        return
-    elif status.st_nlink > 1 and first_names.setdefault(status.st_ino, name) != name:
-        entry.type, entry.linkname = tarfile.LNKTYPE, first_names[status.st_ino]
-        tar.addfile(entry)
-    else:
-        entry.size = status.st_size
-        with (root / name).open("rb") as file:
-            tar.addfile(entry, file)
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    return None if entry.isdev() else entry
 
 
 def apply(layer: IO[bytes], root: Path) -> None:
@@ -149,7 +131,7 @@ def apply(layer: IO[bytes], root: Path) -> None:
 
 
 def _place(root: Path, name: str) -> Path:
-    return root / PurePosixPath(name.lstrip("/"))
+    return root / name.lstrip("/")
 
 
 def _remove(path: Path) -> None:

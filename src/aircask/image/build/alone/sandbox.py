@@ -11,12 +11,14 @@ import shlex
 import shutil
 import struct
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from aircask.base.errors import AircaskError
+from aircask.base.errors import AircaskError, tolerated
 from aircask.base.processes import start
+from aircask.image.inside import Mount
 from aircask.image.runtime import read_runtime, without_runtime_settings
 
 OWN = "/.aircask"
@@ -49,15 +51,36 @@ def call_filter(machine: str) -> bytes:
     return b"".join(struct.pack("=HBBI", *line) for line in program)
 
 
+@contextmanager
+def open_sandbox() -> Iterator["Sandbox"]:
+    with tempfile.TemporaryDirectory(prefix="aircask-steps-") as name:
+        folder = Path(name).resolve()
+        if os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            raise AircaskError(
+                f"no program may run from {folder.parent}", "Point TMPDIR at another local disk."
+            )
+        # A project's folder hands down its group and its ACL, which would decide the image's modes.
+        os.chown(folder, -1, os.getegid())
+        folder.chmod(0o700)
+        with tolerated(OSError):
+            os.removexattr(folder, "system.posix_acl_default")
+        yield Sandbox(folder)
+
+
 class Sandbox:
     def __init__(self, scratch: Path) -> None:
-        self._runtime = read_runtime()
+        self.scratch, self._runtime = scratch, read_runtime()
         self._own = scratch / "own"
         self._own.mkdir()
         (self._own / "filter").write_bytes(call_filter(platform.machine()))
         self._names = {}
         for file in filter(os.path.exists, NAME_SERVICE):
             self._names[file] = Path(shutil.copyfile(file, self._own / Path(file).name))
+
+    def new_tree(self) -> Path:
+        root = Path(tempfile.mkdtemp(dir=self.scratch))
+        root.chmod(0o755)
+        return root
 
     def run(
         self,
@@ -81,9 +104,7 @@ class Sandbox:
         command += ["--writable", "--contain", "--pid", "--cleanenv", "--pwd=/"]
         command += ["--no-mount=home,tmp,cwd,hostfs,/etc/hosts,/etc/localtime"]
         command += ["--no-nv", "--no-rocm", *self._runtime.native_mode()]
-        for inside, outside in binds.items():
-            source = f"source={outside}".replace('"', '""')
-            command.append(f'--mount=type=bind,"{source}",destination={inside}')
+        command += (Mount(outside, Path(inside)).option for inside, outside in binds.items())
         command += [root, "/usr/bin/env", "-i", "/usr/bin/setpriv"]
         command += [f"--seccomp-filter={OWN}/filter", "/bin/bash", f"{OWN}/script"]
         with _mount_points(root, binds):

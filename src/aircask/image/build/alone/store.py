@@ -91,6 +91,11 @@ class Store:
             return None
         return Image(tuple(found["layers"]), found["environment"], found["start"])
 
+    def needed(self, name: str) -> Image:
+        if image := self.image(name):
+            return image
+        raise AircaskError(f"the image {name} is no longer in {self.folder}", "Build again.")
+
     def name(self, image: Image, tag: str) -> None:
         for name in (image.id, tag):
             self.remember(["image", name], asdict(image))
