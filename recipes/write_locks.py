@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-from aircask.image.build.request import Request, image_names
+from aircask.image.build.recipe import image_names
+from aircask.image.build.request import Request
 from aircask.image.build.spack import shipped_locks
 
 

@@ -12,7 +12,8 @@ import pytest
 import yaml
 from aircask.base.paths import shipped
 from aircask.image.build.context import REPOSITORY, write_repository
-from aircask.image.build.request import NAMESPACE, Request
+from aircask.image.build.model_choice import NAMESPACE
+from aircask.image.build.request import Request
 
 from tests.standins.spack_profile import SOURCES, write_profile
 

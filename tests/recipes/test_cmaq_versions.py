@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 from aircask.base.paths import shipped
-from aircask.image.build.request import Request, read_recipe
+from aircask.image.build.recipe import read_recipe
+from aircask.image.build.request import Request
 
 from tests.recipes.standins import TARGET, output, solve_standins
 from tests.standins.spack_profile import SOURCES

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from aircask.base.paths import shipped
-from aircask.image.build.request import read_recipe
+from aircask.image.build.recipe import read_recipe
 
 from tests.recipes.locks import LOCKS, nodes_of
 

@@ -8,7 +8,8 @@ import pytest
 import yaml
 from aircask.base.paths import shipped
 from aircask.image.build.context import REPOSITORY, lay_out_spack, write_repository
-from aircask.image.build.request import Request, read_recipe
+from aircask.image.build.recipe import read_recipe
+from aircask.image.build.request import Request
 from aircask.image.build.spack import BuildCache
 
 from tests.recipes.locks import LOCKS, nodes_of, read_lock, target_of

@@ -33,6 +33,10 @@ def output_option(meaning: str, **details: Any) -> Decorator:
     return click.option("-o", "--output", type=PATH, metavar="FILE", help=meaning, **details)
 
 
+def repeated_option(*names: str, help: str, **details: Any) -> Decorator:
+    return click.option(*names, multiple=True, help=f"{help} May be repeated.", **details)
+
+
 def print_json(result: Mapping[str, object]) -> None:
     click.echo(json.dumps(result, indent=2, default=str))
 

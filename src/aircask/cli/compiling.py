@@ -6,7 +6,13 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import PATH, PRESENT_FOLDER, json_option, print_result
+from aircask.base.command_line import (
+    PRESENT_FOLDER,
+    json_option,
+    output_option,
+    print_result,
+    repeated_option,
+)
 from aircask.base.errors import InputError
 from aircask.base.processes import without_passwords
 from aircask.base.signals import handling, interrupt
@@ -16,22 +22,15 @@ from aircask.cli.root import main
 @main.command()
 @click.argument("sdk")
 @click.argument("tree", metavar="SOURCE", type=PRESENT_FOLDER)
-@click.option("-o", "--output", type=PATH, required=True, metavar="FILE", help="The new image.")
+@output_option("The new image.", required=True)
 @click.option("--debug", is_flag=True, help="Check array bounds, and add gdb and the sources.")
-@click.option(
+@repeated_option(
     "--variant",
     "variants",
     metavar="NAME=VALUE",
-    multiple=True,
-    help="An option of the model, as for `aircask build`. May be repeated.",
+    help="An option of the model, as for `aircask build`.",
 )
-@click.option(
-    "-D",
-    "defines",
-    metavar="NAME=VALUE",
-    multiple=True,
-    help="An option of CMake. May be repeated.",
-)
+@repeated_option("-D", "defines", metavar="NAME=VALUE", help="An option of CMake.")
 @click.option(
     "-j",
     "--jobs",
@@ -63,13 +62,12 @@ def compile_command(sdk: str, output: Path, as_json: bool, **options: Any) -> No
 @main.command()
 @click.argument("name", metavar="IMAGE")
 @click.argument("command", nargs=-1)
-@click.option(
+@repeated_option(
     "--bind",
     "binds",
     type=click.Path(exists=True, path_type=Path),
     metavar="PATH",
-    multiple=True,
-    help="Make this visible too, beside your home and the current folder. May be repeated.",
+    help="Make this visible too, beside your home and the current folder.",
 )
 def shell_command(name: str, command: tuple[str, ...], binds: tuple[Path, ...]) -> None:
     """Open a shell in an image, or run the COMMAND after `--` there.

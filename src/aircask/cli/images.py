@@ -8,16 +8,16 @@ from typing import Any
 import click
 
 from aircask.base.command_line import (
-    PATH,
     PRESENT_FILE,
     PRESENT_FOLDER,
     json_option,
+    output_option,
     print_json,
     print_result,
+    repeated_option,
 )
 from aircask.base.errors import InputError
 from aircask.base.output import say
-from aircask.base.paths import check_output
 from aircask.base.words import columns, counted
 from aircask.cli.root import main
 from aircask.formats.options import MPI_NAMES
@@ -39,21 +39,18 @@ WRAPPER = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False)
     metavar="CPU",
     help="The oldest CPU that must run it. Default: x86_64_v3, or on Graviton neoverse_v1.",
 )
-@click.option(
+@repeated_option(
     "--add",
     "added",
     metavar="NAME",
-    multiple=True,
-    help="Put this in the mpi image: a Spack spec, or on the debian stack a Debian package. "
-    "May be repeated.",
+    help="Put this in the mpi image: a Spack spec, or on the debian stack a Debian package.",
 )
 @click.option("--sdk", is_flag=True, help="Keep the compilers and headers, for `aircask compile`.")
-@click.option(
+@repeated_option(
     "--sdk-add",
     "sdk_added",
     metavar="NAME",
-    multiple=True,
-    help="Put this Debian package in the SDK, such as libfftw3-dev. May be repeated.",
+    help="Put this Debian package in the SDK, such as libfftw3-dev.",
 )
 @click.option(
     "--mpi",
@@ -72,22 +69,20 @@ WRAPPER = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False)
     metavar="RELEASE",
     help="The model's release, or how it starts, such as 14.8 or 5.3.3.",
 )
-@click.option(
+@repeated_option(
     "--variant",
     "variants",
     metavar="NAME=VALUE",
-    multiple=True,
-    help="An option of the model, such as rrtmg=on or mechanism=cracmm2. May be repeated.",
+    help="An option of the model, such as rrtmg=on or mechanism=cracmm2.",
 )
 @click.option(
     "--source", type=PRESENT_FOLDER, help="Your own checkout of the model, to build instead."
 )
-@click.option(
+@repeated_option(
     "--patch",
     "patches",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
-    multiple=True,
-    help="A diff to apply to the model, as by `patch -p1`. May be repeated.",
+    help="A diff to apply to the model, as by `patch -p1`.",
 )
 @click.option(
     "--efa-installer",
@@ -101,13 +96,7 @@ WRAPPER = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False)
     multiple=True,
     help="A site's Spack mirrors and overlays. May be repeated; later ones win.",
 )
-@click.option(
-    "-o",
-    "--output",
-    type=PATH,
-    metavar="FILE",
-    help="Default: NAME.sif, or with MPICH NAME-mpich.sif.",
-)
+@output_option("Default: NAME.sif, or with MPICH NAME-mpich.sif.")
 @click.option(
     "--base",
     default="auto",
@@ -142,41 +131,21 @@ WRAPPER = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False)
 )
 @click.option("--lock-only", is_flag=True, help="Solve afresh and write a lock, not an image.")
 @json_option
-def build_command(
-    output: Path | None,
-    base: str,
-    engine: str | None,
-    build_cache: str | None,
-    spack: Path | None,
-    spack_packages: Path | None,
-    as_json: bool,
-    **wanted: Any,
-) -> None:
+def build_command(as_json: bool, **options: Any) -> None:
     """Build the image NAME (mpi, gchp or cmaq) as a SIF file, and print its path.
 
     A build that was interrupted resumes when it is run again.
     """
-    from aircask.image.build.build import Means, build_image, check_base, write_lock
+    from aircask.image.build.build import build_image
     from aircask.image.build.request import Request
-    from aircask.image.build.spack import read_build_cache
 
     # As on Ctrl-C: stop the engine and remove the scratch files.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
 
-    request = Request(**wanted)
-    checkouts = {"spack": spack, "spack-packages": spack_packages}
-    means = Means(engine, check_base(base), read_build_cache(build_cache), checkouts)
-    kind = "-mpich" * (request.mpi == "mpich") + "-sdk" * request.sdk
-    usual = "spack.lock" if request.lock_only else f"{request.name}{kind}.sif"
-    path = (output or Path(usual)).absolute()
-    result = {"name": request.name, "stack": request.stack, "target": request.target, "path": path}
-    if request.lock_only:
-        write_lock(request, means, path)
-    else:
-        result |= build_image(request, means, path)
-    print_result(as_json, result, path)
+    result = build_image(Request(**options))
+    print_result(as_json, result, result["path"])
 
 
 @main.command()
@@ -256,24 +225,16 @@ def push_command(image: str, ref: str, key: Path | None, as_json: bool) -> None:
     Docker or in an archive from `docker save`, goes to docker://HOST/NAME[:TAG]. The default tag
     is MODELVERSION-TARGET.
     """
-    from aircask.image.registry.reference import parse_reference
-    from aircask.image.registry.signing import read_private_key
     from aircask.image.shipping.push import push
 
-    pushed = push(image, parse_reference(ref), read_private_key(key) if key else None)
+    pushed = push(image, ref, key)
     say(f"published {pushed['reference']}{', signed' if key else ''}")
     print_result(as_json, pushed, pushed["pinned"])
 
 
 @main.command()
 @click.argument("ref")
-@click.option(
-    "-o",
-    "--output",
-    type=PATH,
-    metavar="FILE",
-    help="Also write the image to this SIF file.",
-)
+@output_option("Also write the image to this SIF file.")
 @click.option(
     "--instance",
     metavar="NAME",
@@ -293,22 +254,9 @@ def pull_command(
     REF begins with oras:// or docker://. Without a tag or digest, it gets the newest and
     fastest build that the instance type, or else this machine, can run.
     """
-    from aircask.formats.instance import find_instance
-    from aircask.image.registry.reference import parse_reference
-    from aircask.image.registry.signing import read_public_key
-    from aircask.image.shipping.pull import copy_out, pull
-    from aircask.image.sif import MAGIC
+    from aircask.image.shipping.pull import pull
 
-    reference = parse_reference(ref)
-    if output:
-        check_output(output, "an image", MAGIC)
-    nodes = find_instance(instance) if instance else None
-    image = pull(reference, nodes, read_public_key(key) if key else None)
-    if output:
-        image = copy_out(image, output.absolute())
+    image = pull(ref, output, instance, key)
     say(f"{'signed and ' if key else ''}ready: {image.pinned}")
-    if as_json:
-        packages = image.manifest.document.get("packages")
-        print_json(image.identity() | {"pinned": image.pinned, "packages": packages})
-    else:
-        click.echo(image.path)
+    more = {"pinned": image.pinned, "packages": image.manifest.document.get("packages")}
+    print_result(as_json, image.identity() | more, image.path)

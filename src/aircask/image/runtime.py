@@ -34,16 +34,13 @@ IMAGE_HOOK = "/opt/aircask/hooks/image-env.sh"
 ALLOW_NAMESPACES = (
     "Ask your administrator to allow unprivileged user namespaces, or to install apptainer-suid."
 )
-# Kernel setting, the value that forbids user namespaces, and the administrator's remedy.
+APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
+WITH_A_PROFILE = "install Apptainer's own .deb (1.3.4 or later), which has an AppArmor profile"
+# A kernel setting, the value that forbids user namespaces, and one that allows them.
 NAMESPACE_SWITCHES = (
-    (
-        "kernel.apparmor_restrict_unprivileged_userns",
-        "1",
-        "install Apptainer's own .deb (1.3.4 or later), which has an AppArmor profile, "
-        "or to run `sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`",
-    ),
-    ("kernel.unprivileged_userns_clone", "0", "run `sysctl -w kernel.unprivileged_userns_clone=1`"),
-    ("user.max_user_namespaces", "0", "run `sysctl -w user.max_user_namespaces=15000`"),
+    (APPARMOR_SWITCH, "1", "0"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "15000"),
 )
 
 
@@ -215,9 +212,12 @@ def read_sysctl(name: str, root: Path = Path("/")) -> str | None:
         return None
 
 
-def check_user_namespaces(root: Path = Path("/")) -> Check:
-    for name, forbidding, remedy in NAMESPACE_SWITCHES:
+def check_user_namespaces(root: Path = Path("/"), profile_serves: bool = True) -> Check:
+    for name, forbidding, allowing in NAMESPACE_SWITCHES:
         if read_sysctl(name, root) == forbidding:
+            remedy = f"run `sysctl -w {name}={allowing}`"
+            if name == APPARMOR_SWITCH and profile_serves:
+                remedy = f"{WITH_A_PROFILE}, or to {remedy}"
             fix = f"Ask your administrator to {remedy}."
             return Check("user namespaces", "fail", f"{name} is {forbidding}", fix)
     return Check("user namespaces", "ok", "no kernel setting forbids them")

@@ -14,10 +14,11 @@ from aircask.base.errors import AircaskError
 from aircask.base.paths import shipped
 from aircask.formats.manifest import MANIFEST_PATH, parse_manifest
 from aircask.image.build import build
-from aircask.image.build.build import Means, build_image
-from aircask.image.build.engine import ENGINES, Progress
-from aircask.image.build.request import Recipe, Request
-from aircask.image.build.spack import BuildCache
+from aircask.image.build.build import build_image
+from aircask.image.build.engine import ENGINES
+from aircask.image.build.recipe import Recipe
+from aircask.image.build.request import Request
+from aircask.image.progress import Progress
 from aircask.image.runtime import find_apptainer
 
 BUILDAH = ENGINES["buildah"]
@@ -80,12 +81,12 @@ def test_plain_exec_and_the_entry_point_source_the_hook(inside, tmp_path):
 
 @pytest.mark.slow
 def test_a_failed_audit_fails_the_build_and_keeps_the_earlier_image(image, tmp_path):
-    request = Request("mpi", "debian", None, ())
-    request.recipes.append(Recipe(commands=["no-such-command"]))
     output = tmp_path / "mpi.sif"
+    request = Request("mpi", "debian", output=output, base="bootstrap")
+    request.recipes.append(Recipe(commands=["no-such-command"]))
     shutil.copy(image, output)
     with pytest.raises(AircaskError, match="audit: no-such-command is not on the PATH"):
-        build_image(request, Means(None, "bootstrap", BuildCache(tmp_path), {}), output)
+        build_image(request)
     assert list(tmp_path.iterdir()) == [output]
     assert output.read_bytes() == image.read_bytes()
 

@@ -14,7 +14,8 @@ from aircask.base.errors import AircaskError
 from aircask.image.build import build
 from aircask.image.build.alone import layers
 from aircask.image.build.alone.store import Image, own_store
-from aircask.image.build.engine import ENGINES, Progress
+from aircask.image.build.engine import ENGINES
+from aircask.image.progress import Progress
 from aircask.image.runtime import find_apptainer
 
 from tests.lab.accounts import debian_proxy, remote_home, without_builders

@@ -10,9 +10,8 @@ import pytest
 from aircask.base.errors import AircaskError
 from aircask.base.paths import shipped
 from aircask.image.build import context
-from aircask.image.build.build import Means, build_image
+from aircask.image.build.build import build_image
 from aircask.image.build.request import Request
-from aircask.image.build.spack import BuildCache
 from aircask.image.reading import open_image
 from aircask.image.runtime import locate_apptainer
 
@@ -180,11 +179,10 @@ def test_a_build_takes_them_or_stops(installer, tmp_path, monkeypatch):
     monkeypatch.setattr(context, "shipped", tmp_path.joinpath)
     monkeypatch.setattr(context, "cache_dir", lambda: tmp_path)
     (tmp_path / "efa-installer").symlink_to(installer.server)
-    request = Request("mpi", "debian", None, (), efa_installer=True)
-    means = Means(None, "bootstrap", BuildCache(tmp_path), {})
+    options = {"efa_installer": True, "base": "bootstrap"}
 
     built = tmp_path / "efa.sif"
-    build_image(request, means, built)
+    build_image(Request("mpi", "debian", output=built, **options))
     check_in_use(built)
     manifest = open_image(str(built)).manifest
     assert manifest.libraries["libfabric.so.1"].path.startswith("/opt/amazon/efa/lib/")
@@ -194,5 +192,5 @@ def test_a_build_takes_them_or_stops(installer, tmp_path, monkeypatch):
 
     installer.tamper()
     with pytest.raises(AircaskError, match="does not match its signature"):
-        build_image(request, means, tmp_path / "tampered.sif")
+        build_image(Request("mpi", "debian", output=tmp_path / "tampered.sif", **options))
     assert not (tmp_path / "tampered.sif").exists()

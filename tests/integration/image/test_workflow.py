@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from aircask.image.build.request import image_names
+from aircask.image.build.recipe import image_names
 from aircask.models.gchp.checks import GB, memory_per_node
 
 from tests.lab.s3 import S3Server

@@ -28,7 +28,7 @@ def specs(lock):
 
 @pytest.fixture
 def copied(tmp_path, monkeypatch):
-    for module in ("spack", "request"):
+    for module in ("spack", "request", "recipe"):
         monkeypatch.setattr(f"aircask.image.build.{module}.shipped", tmp_path.joinpath)
     return shutil.copytree(RECIPES, tmp_path / "recipes")
 

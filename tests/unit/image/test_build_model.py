@@ -16,7 +16,9 @@ from aircask.base.errors import InputError
 from aircask.base.paths import shipped
 from aircask.image.build import context
 from aircask.image.build.context import lay_out, lay_out_spack
-from aircask.image.build.request import ModelChoice, Request, read_recipe
+from aircask.image.build.model_choice import ModelChoice
+from aircask.image.build.recipe import read_recipe
+from aircask.image.build.request import Request
 from aircask.image.build.spack import BuildCache, reason_to_solve
 from hypothesis import given
 from hypothesis import strategies as st

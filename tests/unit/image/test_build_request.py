@@ -15,9 +15,11 @@ from aircask.base.paths import shipped
 from aircask.cli import main
 from aircask.image.build import spack
 from aircask.image.build.context import lay_out, lay_out_spack, settle_modes
-from aircask.image.build.engine import Progress, find_engine
-from aircask.image.build.request import Request, read_recipe
+from aircask.image.build.engine import find_engine
+from aircask.image.build.recipe import read_recipe
+from aircask.image.build.request import Request
 from aircask.image.build.spack import BuildCache, read_build_cache, reason_to_solve
+from aircask.image.progress import Progress
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st

@@ -6,7 +6,8 @@ import shutil
 import pytest
 from aircask.base.errors import InputError
 from aircask.base.paths import shipped
-from aircask.image.build.request import ModelChoice, read_recipe
+from aircask.image.build.model_choice import ModelChoice
+from aircask.image.build.recipe import read_recipe
 
 from tests.standins.spack_profile import SOURCES
 

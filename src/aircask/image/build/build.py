@@ -1,9 +1,7 @@
 """A build from end to end."""
 
-import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,8 +15,9 @@ from aircask.base.processes import LONG_SECONDS, ask, last_line
 from aircask.image import sif
 from aircask.image.build import spack
 from aircask.image.build.context import lay_out, lay_out_spack, put, settle_modes
-from aircask.image.build.engine import Engine, Mounts, Progress, find_engine
+from aircask.image.build.engine import Engine, Mounts, find_engine
 from aircask.image.build.request import Request
+from aircask.image.progress import Progress
 from aircask.image.runtime import find_apptainer
 
 SUITE = "trixie"
@@ -35,41 +34,38 @@ BOOTSTRAP_OPTIONS = (
 )
 
 
-@dataclass(frozen=True)
-class Means:
-    """How to build. None of this changes what is built."""
-
-    engine: str | None
-    base: str
-    cache: spack.BuildCache
-    checkouts: Mapping[str, Path | None]
-
-
-def build_image(request: Request, means: Means, output: Path) -> dict[str, object]:
-    """Returns what `--json` says of the image."""
-    check_output(output, "an image", sif.MAGIC)
-    find_apptainer()
-    with _workshop(request, means) as shop:
-        if request.stack == "spack" and not shop.engine.mounts_while_building:
-            shop.run_install("filling the build cache", "fill", {})
-            put(shop.context / "cache", means.cache.folder)
-        stage = "sdk" if request.sdk else "image"
-        kept = shop.sif_of(shop.build(f"building {shop.tag}", shop.tag, stage))
-        with replacing(output, request.own_files, 0o777) as partial:
-            shutil.copyfile(kept, partial)
-    size = output.stat().st_size
-    shop.progress.say(f"wrote {output} ({size / 1e6:.1f} MB)")
-    return {
-        "sif_sha256": file_sha256(output),
-        "bytes": size,
-        "oci_image": shop.tag,
-        "engine": shop.engine.name,
-        "log": shop.progress.log,
-    }
+def build_image(request: Request) -> dict[str, object]:
+    """Or write its lock. Returns what `--json` says."""
+    path, cache = request.path, spack.read_build_cache(request.build_cache)
+    result = {"name": request.name, "stack": request.stack, "target": request.target, "path": path}
+    if request.lock_only:
+        _check_lockable(request)
+        check_output(path, "a lock", b"spack-lockfile")
+    else:
+        check_output(path, "an image", sif.MAGIC)
+        find_apptainer()
+    checkouts = {"spack": request.spack, "spack-packages": request.spack_packages}
+    for name, checkout in checkouts.items():
+        if request.stack == "spack" and checkout:
+            spack.verify_checkout(name, checkout)
+    engine = find_engine(request.engine)
+    home = cache_dir() / "build" / f"{request.name}-{request.label}-{engine.name}"
+    make_folder(home, request.own_files)
+    progress = Progress(home / "build.log")
+    with progress.log.open("a") as log, TemporaryDirectory(prefix="aircask-build-") as scratch:
+        # Builds of one kind share a log and a kept SIF, so they take turns.
+        lock(log, lambda: progress.say("waiting for another build of the same image"))
+        log.truncate(0)
+        shop = _Workshop(request, cache, engine, progress, Path(scratch))
+        shop.prepare(checkouts)
+        if request.lock_only:
+            shop.write_lock()
+        else:
+            result |= shop.write_image()
+    return result
 
 
-def write_lock(request: Request, means: Means, output: Path) -> None:
-    """Solve where the packages would be built, since a lock records that system's externals."""
+def _check_lockable(request: Request) -> None:
     if request.stack != "spack":
         raise InputError("the debian stack has no lock", "Leave out --lock-only or --stack.")
     if request.model and request.model.changes_code:
@@ -78,53 +74,75 @@ def write_lock(request: Request, means: Means, output: Path) -> None:
         raise InputError("an SDK has its image's lock", "Leave out --sdk.")
     if request.efa_installer:
         raise InputError("the EFA installer is no part of a lock", "Leave out --efa-installer.")
-    check_output(output, "a lock", b"spack-lockfile")
-    with _workshop(request, means) as shop:
-        solved = shop.scratch / "out"
-        solved.mkdir()
-        shop.run_install("writing the lock", "lock", {solved: "/build/out"})
-        with replacing(output, request.own_files) as partial:
-            partial.write_text(spack.stamped(request, solved / "spack.lock"))
 
 
+@dataclass
 class _Workshop:
     """An engine, and a context for it in a scratch folder."""
 
-    def __init__(self, request: Request, engine: Engine, progress: Progress, scratch: Path) -> None:
-        self.request = request
-        self.engine = engine
-        self.progress = progress
-        self.scratch = scratch
-        self.context = scratch / "context"
-        self.tag = f"localhost/aircask-{request.name}:{request.label}"
-        self.arguments = {"STACK": request.stack, "TARGET_FLAGS": request.target_flags}
-        self.mounts: Mounts = {}
+    request: Request
+    cache: spack.BuildCache
+    engine: Engine
+    progress: Progress
+    scratch: Path
 
-    def prepare(self, means: Means) -> None:
-        about_spack = self._prepare_spack(means) if self.request.stack == "spack" else {}
-        base = prepare_base(self.engine, means.base, self.scratch, self.progress)
+    def prepare(self, checkouts: Mapping[str, Path | None]) -> None:
+        request = self.request
+        self.context = self.scratch / "context"
+        self.tag = f"localhost/aircask-{request.name}:{request.label}"
+        self.mounts: Mounts = {}
+        about_spack = self._prepare_spack(checkouts) if request.stack == "spack" else {}
+        choice = request.base.removeprefix("docker://")
+        base = prepare_base(self.engine, choice, self.scratch, self.progress)
+        self.arguments = {"STACK": request.stack, "TARGET_FLAGS": request.target_flags}
         self.arguments["BASE"] = base
-        about = {"base": base, "engine": self.engine.name, **about_spack}
-        lay_out(self.context, self.request, about)
+        lay_out(self.context, request, {"base": base, "engine": self.engine.name, **about_spack})
         settle_modes(self.context)
 
-    def _prepare_spack(self, means: Means) -> dict[str, object]:
+    def _prepare_spack(self, checkouts: Mapping[str, Path | None]) -> dict[str, object]:
         """Returns what the manifest says of it."""
         archives = {
             name: spack.archive(name, checkout, self.scratch, self.progress)
-            for name, checkout in means.checkouts.items()
+            for name, checkout in checkouts.items()
         }
         if reason := spack.reason_to_solve(self.request):
             self.progress.say(f"Spack will solve afresh, since {reason}")
-        lay_out_spack(self.context, self.request, means.cache, archives)
-        self.mounts = means.cache.mounts(self.scratch)
+        lay_out_spack(self.context, self.request, self.cache, archives)
+        self.mounts = self.cache.mounts(self.scratch)
         return {
             "spack_commits": {name: pin["commit"] for name, pin in spack.pins().items()},
             "spack_configs": [config.name for config in self.request.configs],
             "locked": reason is None,
         }
 
-    def build(self, what: str, tag: str, stage: str = "") -> str:
+    def write_lock(self) -> None:
+        """Solve where the packages would be built, since a lock records that system's externals."""
+        solved = self.scratch / "out"
+        solved.mkdir()
+        self.run_install("writing the lock", "lock", {solved: "/build/out"})
+        with replacing(self.request.path, self.request.own_files) as partial:
+            partial.write_text(spack.stamped(self.request, solved / "spack.lock"))
+
+    def write_image(self) -> dict[str, object]:
+        request = self.request
+        if request.stack == "spack" and not self.engine.mounts_while_building:
+            self.run_install("filling the build cache", "fill", {})
+            put(self.context / "cache", self.cache.folder)
+        stage = "sdk" if request.sdk else "image"
+        kept = self.sif_of(self.build(f"building {self.tag}", self.tag, stage))
+        with replacing(request.path, request.own_files, 0o777) as partial:
+            shutil.copyfile(kept, partial)
+        size = request.path.stat().st_size
+        self.progress.say(f"wrote {request.path} ({size / 1e6:.1f} MB)")
+        return {
+            "sif_sha256": file_sha256(request.path),
+            "bytes": size,
+            "oci_image": self.tag,
+            "engine": self.engine.name,
+            "log": self.progress.log,
+        }
+
+    def build(self, what: str, tag: str, stage: str) -> str:
         """Returns the image's id, since its tag may move to another build's."""
         command = self.engine.build(self.context, tag, self.mounts, stage, **self.arguments)
         self.progress.run(f"{what} with {self.engine.name}", command)
@@ -152,30 +170,6 @@ class _Workshop:
         with replacing(kept) as partial:
             shutil.copyfile(packed, partial)
         return packed
-
-
-@contextmanager
-def _workshop(request: Request, means: Means) -> Iterator[_Workshop]:
-    for name, checkout in means.checkouts.items():
-        if request.stack == "spack" and checkout:
-            spack.verify_checkout(name, checkout)
-    engine = find_engine(means.engine)
-    home = cache_dir() / "build" / f"{request.name}-{request.label}-{engine.name}"
-    make_folder(home, request.own_files)
-    progress = Progress(home / "build.log")
-    with progress.log.open("a") as log, TemporaryDirectory(prefix="aircask-build-") as scratch:
-        # Builds of one kind share a log and a kept SIF, so they take turns.
-        lock(log, lambda: progress.say("waiting for another build of the same image"))
-        log.truncate(0)
-        shop = _Workshop(request, engine, progress, Path(scratch))
-        shop.prepare(means)
-        yield shop
-
-
-def check_base(choice: str) -> str:
-    if not re.fullmatch(r"\w[\w.:/@-]*", choice, re.ASCII):
-        raise InputError(f"--base {choice!r} is neither auto, bootstrap nor an image's reference")
-    return choice.removeprefix("docker://")
 
 
 def prepare_base(engine: Engine, choice: str, scratch: Path, progress: Progress) -> str:

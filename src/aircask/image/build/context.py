@@ -15,7 +15,8 @@ from aircask.base.checksums import file_sha256
 from aircask.base.errors import InputError
 from aircask.base.paths import cache_dir, shipped
 from aircask.image.build.compiled_fabrics import compile_fabrics
-from aircask.image.build.request import NAMESPACE, ModelChoice, Request
+from aircask.image.build.model_choice import NAMESPACE, ModelChoice
+from aircask.image.build.request import Request
 from aircask.image.build.spack import BuildCache, lock_for, reason_to_solve
 
 REPOSITORY = f"changes/spack_repo/{NAMESPACE}"
@@ -63,7 +64,8 @@ def lay_out(context: Path, request: Request, build: Mapping[str, object]) -> Non
     put(context / "request/added.txt", list(request.added))
     for_the_sdk = {name for recipe in request.recipes for name in recipe.sdk.apt}
     put(context / "request/sdk.txt", sorted({*packages, *for_the_sdk}))
-    put(context / "request/sdk-specs.txt", request.sdk_specs)
+    sdk_specs = [spec for recipe in request.recipes for spec in recipe.sdk.specs]
+    put(context / "request/sdk-specs.txt", sdk_specs)
     put(context / "request/sdk-added.txt", list(request.sdk_added))
     document = _request_document(request, build)
     if model := request.model:

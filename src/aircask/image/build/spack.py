@@ -14,8 +14,10 @@ from aircask.base.paths import cache_dir, replacing, shipped
 from aircask.base.processes import LONG_SECONDS, ask, last_line, output_of
 from aircask.base.toml import read_toml
 from aircask.formats.options import MPI_NAMES
-from aircask.image.build.engine import Progress, administrator_installs
-from aircask.image.build.request import Request, read_recipe
+from aircask.image.build.engine import administrator_installs
+from aircask.image.build.recipe import read_recipe
+from aircask.image.build.request import Request
+from aircask.image.progress import Progress
 
 OCI_URL = re.compile(r"oci(\+http)?://[\w.-]+(:\d+)?(/[a-z0-9][a-z0-9._-]*)+")
 # The folders that a build reads.
@@ -68,31 +70,18 @@ def _git(repository: Path) -> list[str | Path]:
     return ["git", "-c", f"safe.directory={repository}", "-C", repository]
 
 
-@dataclass(frozen=True)
 class Lock:
     """One of an image's locks. What it is for is read from it, and not from its name."""
 
-    file: Path
-    document: Any
-
-    @property
-    def target(self) -> str:
-        target = self._mpi["arch"]["target"]
-        return str(target if isinstance(target, str) else target["name"])
-
-    @property
-    def mpi(self) -> str:
-        return str(self._mpi["name"])
-
-    @property
-    def openmpi(self) -> str | None:
-        """As a request names the series: None for the usual one, and for another MPI."""
-        major, minor, *_ = self._mpi["version"].split(".")
-        return f"{major}.{minor}" if self.mpi == "openmpi" and major != "5" else None
-
-    @property
-    def _mpi(self) -> Any:
-        return next(s for s in self.document["concrete_specs"].values() if s["name"] in MPI_NAMES)
+    def __init__(self, file: Path) -> None:
+        self.file, self.document = file, json.loads(file.read_text())
+        mpi = next(s for s in self.document["concrete_specs"].values() if s["name"] in MPI_NAMES)
+        target = mpi["arch"]["target"]
+        self.target: str = target if isinstance(target, str) else target["name"]
+        self.mpi: str = mpi["name"]
+        major, minor, *_ = mpi["version"].split(".")
+        # As a request names the series: None for the usual one, and for another MPI.
+        self.openmpi = f"{major}.{minor}" if self.mpi == "openmpi" and major != "5" else None
 
     def is_for(self, request: Request) -> bool:
         # One that was written with --version or --variant must not pass for the default model.
@@ -109,8 +98,7 @@ class Lock:
 
 
 def shipped_locks(name: str) -> list[Lock]:
-    files = sorted((shipped("recipes") / name).glob("*.lock"))
-    return [Lock(file, json.loads(file.read_text())) for file in files]
+    return [Lock(file) for file in sorted((shipped("recipes") / name).glob("*.lock"))]
 
 
 def lock_for(request: Request) -> Lock | None:

@@ -17,11 +17,13 @@ from aircask.base.words import some
 from aircask.formats.version import refuse_newer
 from aircask.image import sif
 from aircask.image.build.context import source_files
-from aircask.image.build.request import ModelChoice, read_recipe
+from aircask.image.build.model_choice import ModelChoice
+from aircask.image.build.recipe import read_recipe
 from aircask.image.compile.folder import LOG, build_folder
 from aircask.image.compile.history import read_history
 from aircask.image.compile.watch import Watch
 from aircask.image.inside import RUNTIME_FAILURE, Mount, contained
+from aircask.image.progress import follow
 from aircask.image.reading import Image
 from aircask.image.runtime import read_runtime, without_runtime_settings
 
@@ -90,10 +92,9 @@ class Compile:
         }
         home = (self.build_dir or cache_dir() / "compile").absolute()
         made_from = [self.tree, self.sdk.path]
+        leave_out = self._model.recipe.source.leave_out if self._model else ()
         with build_folder(home, self.tree, choices, made_from) as folder:
-            files = source_files(
-                self.tree, self._model.recipe.source.leave_out if self._model else ()
-            )
+            files = source_files(self.tree, leave_out)
             (folder / "request.json").write_text(json.dumps(choices | self._request(files)))
             answer = self._compile_in(folder, files)
             try:
@@ -133,16 +134,12 @@ class Compile:
         mounts = [Mount(self.tree, ORIGINAL, read_only=True), Mount(folder, TOP)]
         command = contained(self.sdk.path, [f"TMPDIR={TOP}/tmp", RUN, "sdk"], mounts, TOP)
         watch = Watch(self.tree, self._cmake_options)
-        status = watch.run(command, folder / LOG)
+        status = follow(command, folder / LOG, watch.take, env=without_runtime_settings())
         if status == RUNTIME_FAILURE:
             raise read_runtime().explain_failure(self.sdk.path, (folder / LOG).read_text())
         if status:
-            links = filter(Path.is_symlink, files)
-            if out := [
-                str(one)
-                for one in links
-                if not Path(os.path.realpath(one)).is_relative_to(self.tree)
-            ]:
+            ends = {link: Path(os.path.realpath(link)) for link in files if link.is_symlink()}
+            if out := [link for link, end in ends.items() if not end.is_relative_to(self.tree)]:
                 say(f"links that lead out of the tree cannot be followed: {some(out, 3)}")
             raise watch.failure(folder / LOG)
         return json.loads((folder / "answer.json").read_text())

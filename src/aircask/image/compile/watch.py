@@ -1,18 +1,15 @@
 """Follow a compile's output: how far it is, and the compiler's own words if it fails."""
 
 import re
-import subprocess
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from aircask.base.debug_log import debug_log
-from aircask.base.errors import AircaskError, InputError
+from aircask.base.errors import AircaskError
 from aircask.base.output import say
-from aircask.base.processes import Command, end_group, start_watched
-from aircask.image.build.engine import BAD_INPUT, CLEAN_UP_SECONDS, TAIL_LINES
-from aircask.image.runtime import without_runtime_settings
+from aircask.image.progress import TAIL_LINES, bad_input
 
 COPY_OF_THE_TREE = "/compiled/source"
 ERROR = re.compile(r"(?:^|: )(?:Fatal |fatal )?[Ee]rror: |^CMake Error|undefined reference to")
@@ -56,26 +53,7 @@ class Watch:
         self._tail.append(line)
 
     def failure(self, log: Path) -> AircaskError:
-        if bad := [
-            line.removeprefix(BAD_INPUT) for line in self._tail if line.startswith(BAD_INPUT)
-        ]:
-            return InputError(bad[-1])
-        words = self._as_the_users(self._error or self._tail)
-        return AircaskError(f"compiling failed:\n{words}\nThe whole output is in {log}")
-
-    def _as_the_users(self, lines: Iterable[str]) -> str:
-        return "\n".join(lines).strip("\n").replace(COPY_OF_THE_TREE, str(self._tree))
-
-    def run(self, command: Command, log: Path) -> int:
-        process = start_watched(command, env=without_runtime_settings(), stdin=subprocess.DEVNULL)
-        assert process.stdout
-        try:
-            with log.open("a", buffering=1, encoding="utf-8") as file:
-                for line in process.stdout:
-                    file.write(line)
-                    self.take(line.rstrip())
-        except BaseException:
-            end_group(process, CLEAN_UP_SECONDS)
-            raise
-        process.communicate()
-        return process.returncode
+        words = "\n".join(self._error or self._tail).strip("\n")
+        words = words.replace(COPY_OF_THE_TREE, str(self._tree))
+        message = f"compiling failed:\n{words}\nThe whole output is in {log}"
+        return bad_input(self._tail) or AircaskError(message)

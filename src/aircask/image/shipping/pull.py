@@ -12,25 +12,32 @@ from aircask.base.aside import move_aside
 from aircask.base.checksums import file_sha256
 from aircask.base.errors import InputError
 from aircask.base.output import say
-from aircask.base.paths import replacing
-from aircask.formats.instance import Instance
+from aircask.base.paths import check_output, replacing
+from aircask.formats.instance import find_instance
 from aircask.formats.manifest import release
 from aircask.formats.targets import runs_on
 from aircask.image.reading import Image, open_published
-from aircask.image.registry.reference import Reference
+from aircask.image.registry.reference import parse_reference
 from aircask.image.registry.repository import Repository
+from aircask.image.registry.signing import read_public_key
+from aircask.image.sif import MAGIC
 
 RELEASE = r"[0-9]+(\.[0-9]+)*"
 # What stands before the target in the tags of every release, by the tag that asks for the newest.
 NEWEST = {None: RELEASE, "mpich": f"{RELEASE}-mpich"}
 
 
-def pull(reference: Reference, instance: Instance | None, key: Path | None) -> Image:
+def pull(name: str, output: Path | None, instance_name: str | None, key: Path | None) -> Image:
+    reference = parse_reference(name)
+    if output:
+        check_output(output, "an image", MAGIC)
+    instance = find_instance(instance_name) if instance_name else None
     if instance and instance.target not in TARGETS:
         raise InputError(
             f"the template of {instance.name} has the unknown target {instance.target}",
             "Mend the template, or upgrade archspec.",
         )
+    key = read_public_key(key) if key else None
     cpu = TARGETS[instance.target] if instance else host()
     if not reference.digest and (instance or reference.tag in NEWEST):
         published = Repository(reference).tags()
@@ -45,10 +52,10 @@ def pull(reference: Reference, instance: Instance | None, key: Path | None) -> I
             f"and {instance.name} has {cpu.name} CPUs",
             "Leave the tag out, and the best build for them is chosen.",
         )
-    return image
+    return _copy_out(image, output.absolute()) if output else image
 
 
-def copy_out(image: Image, output: Path) -> Image:
+def _copy_out(image: Image, output: Path) -> Image:
     """A different image of that name is moved aside: it may be the only copy of a long build."""
     occupied = output.exists() and output.stat().st_size > 0
     if not (occupied and file_sha256(output) == image.sif_sha256):

@@ -24,7 +24,7 @@ from aircask.image.build.engine import ENGINES
 from aircask.image.reading import open_image
 from aircask.image.registry import oci, signing, store
 from aircask.image.registry.http import Refused
-from aircask.image.registry.reference import Reference, is_reference
+from aircask.image.registry.reference import Reference, is_reference, parse_reference
 from aircask.image.registry.repository import Repository
 from aircask.image.registry.signing import PrivateKey
 from aircask.image.shipping import sbom
@@ -39,7 +39,9 @@ NOTHING = b"{}"
 Pushed = dict[str, Any]  # what `aircask push --json` prints
 
 
-def push(image: str, reference: Reference, key: PrivateKey | None) -> Pushed:
+def push(image: str, destination: str, key_file: Path | None) -> Pushed:
+    reference = parse_reference(destination)
+    key = signing.read_private_key(key_file) if key_file else None
     if reference.digest:
         raise InputError(f"{reference} has a digest", "Push to a tag; the digest is printed.")
     with tempfile.TemporaryDirectory(prefix="aircask-push-") as folder:

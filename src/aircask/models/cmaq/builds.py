@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from aircask.base.paths import shipped
-from aircask.image.build.request import read_recipe
+from aircask.image.build.recipe import read_recipe
 
 
 def release_of(version: str) -> str:
