@@ -25,7 +25,6 @@ from aircask.launch.agent import Agent
 from aircask.launch.agents import Agents
 from aircask.launch.profile import LIBRARY, lacks_ipm
 from aircask.launch.recorder.writer import describe_image
-from aircask.launch.sharing import hosts_apart
 from aircask.models import find_model
 from aircask.models.shared.image_files import run_in_image
 from aircask.models.shared.run import hidden_by_the_image
@@ -64,7 +63,7 @@ def _hosts(job: Job) -> Iterator[Check]:
         return
     with closing(Agents(allocation, job.nodes or 1, with_pmix=False)) as agents:
         agents.ask_all(Agent.call, os.getpid)
-        if apart := hosts_apart(agents, job.rundir):
+        if apart := agents.hosts_apart(job.rundir):
             detail = f"{job.rundir} is not shared with {some(apart)}"
             yield Check("hosts", "fail", detail, "Keep it on storage that all nodes share.")
         else:

@@ -24,8 +24,9 @@ from aircask.base.words import counted, number, some
 from aircask.formats.job import Job
 from aircask.launch.agent import Agent
 from aircask.launch.agents import Agents
+from aircask.launch.keyed import KEY_BYTES
 from aircask.launch.scratch import BINDS_FILE, BINDS_VARIABLE, mount_point
-from aircask.launch.scratch.copies import KEY_BYTES, NAME_BYTES, Original, Source
+from aircask.launch.scratch.copies import NAME_BYTES, Original, Source
 from aircask.launch.scratch.keeper import Keeper, Opened, Task
 from aircask.models.interface import Segment
 from aircask.models.shared.inputs import size

@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, TypeVar
 from aircask.base import signals
 from aircask.base.errors import AircaskError
 from aircask.base.processes import Done, patience, start
+from aircask.base.threads import in_background
 from aircask.base.words import one_line
 from aircask.formats.fabric import Fabric
 from aircask.formats.options import FabricRequest
@@ -219,7 +220,7 @@ class Agent:
                 fix = "Check the firewall or security group: the hosts must reach each other."
                 self._tell(AircaskError(f"the MPI's daemon did not start: {why}", fix))
 
-        threading.Thread(target=watch, daemon=True).start()
+        in_background(watch)
 
     def leave_orders(self, step: Path, command: Sequence[str], settings: Sequence[Setting]) -> Path:
         """For the first copy, which comes by a connection of its own."""
@@ -351,7 +352,8 @@ def main(state: str, task_variable: str = "", hub: str = "") -> None:
     agent = Agent(Path(state), tell=lambda news: reply(None, news))
     agent.take_signals(bool(task_variable))
     if task_variable and not hub:  # unasked, since srun passes no input on until all have started
-        reply(wire.ARRIVED, scheduler_here().whereabouts(os.environ))
+        here = scheduler_here()
+        reply(wire.ARRIVED, (os.getenv(here.node_variable), os.getenv(here.nodes_variable, "")))
     try:
         for line in _requests(bool(hub)):
             if not line:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from aircask.base import processes
-from aircask.base.errors import AircaskError
+from aircask.base.errors import AircaskError, tolerated
 from aircask.base.output import say
 from aircask.base.words import some
 from aircask.formats.view import prefix_for_steps
@@ -159,6 +159,14 @@ class Agents:
         with suppress(AircaskError):
             return bool(self.ask(Agent.find_program, {0: (path,)}))
         return False
+
+    def hosts_apart(self, folder: Path) -> list[str]:
+        """Those that do not see a file made here. NFS can remember nothing of a new name."""
+        # Where nothing can be written, no result can go astray.
+        with tolerated(OSError), tempfile.NamedTemporaryFile(prefix=".aircask-", dir=folder) as new:
+            seen = self.ask_all(Agent.call, os.path.exists, new.name)
+            return [host for host, sees in zip(self.hosts, seen, strict=True) if not sees]
+        return []
 
     def new_path(self, stem: str) -> Path:
         """For a file or folder on each node, which is removed with the run."""

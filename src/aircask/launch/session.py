@@ -6,9 +6,8 @@ import os
 import random
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -18,18 +17,16 @@ from aircask.base.errors import AircaskError, InputError, tolerated
 from aircask.base.output import say
 from aircask.base.processes import patience
 from aircask.base.words import counted, some
-from aircask.formats.fabric import Fabric
 from aircask.formats.fabric.files import load_fabrics
 from aircask.formats.instance import find_instance, recognise
 from aircask.formats.options import RunRequest
 from aircask.formats.record.seen import FabricInUse
+from aircask.host.mpi import CRAY_MPICH
 from aircask.host.node import Node
 from aircask.host.workplace import folders_on_the_way, needed_folders, working_directory
 from aircask.image.reading import Image
 from aircask.launch.agent import Agent
 from aircask.launch.agents import Agents, AgentsLost
-from aircask.launch.host_mpi import check_bindings, pmi_folders
-from aircask.launch.sharing import hosts_apart
 from aircask.launch.step import quoted, run_quietly
 from aircask.plan import proof
 from aircask.plan.host_mpi import USE_THE_IMAGES, require_replaceable
@@ -50,6 +47,7 @@ from aircask.schedulers import ssh
 from aircask.schedulers.interface import Allocation
 
 NO_ROOM = "another `aircask run` has cores that this one needs"
+BINDINGS = "aircask-bindings"
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +85,7 @@ class Session:
                 self._rejected[stack] = failure.message
             self._settle(said=self.plan.notes)
         if self.plan.mpi.source == "host":
-            check_bindings(self.agents, self.plan)
+            _check_bindings(self.agents, self.plan)
         return in_use
 
     def show(self, folders: Mapping[Path, str]) -> None:
@@ -142,49 +140,38 @@ def open_session(
             raise InputError(f"cannot bind {path}: it does not exist")
         folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
     named = find_instance(request.instance) if request.instance else None
+    scheduler, count = allocation.scheduler, nodes_to_use(request, allocation)
 
-    with signals.handling(signals.interrupt):
+    def survey(with_pmix: bool) -> tuple[Agents, tuple[Node, ...]]:
+        stack.close()  # the agents of an earlier try
+        agents = Agents(allocation, count, with_pmix, may_pack=not is_trial)
+        stack.enter_context(closing(agents))
+        return agents, tuple(agents.ask_all(Agent.survey, scheduler, fabrics, request, count == 1))
+
+    with signals.handling(signals.interrupt), ExitStack() as stack:
         # The agents' own step shows whether the scheduler's PMIx works there, and what it offers.
-        started, survey = None, partial(_survey, request, allocation, fabrics, is_trial)
+        started = None
         if wants_pmix(request.launcher, mpi, allocation):
             with tolerated(AgentsLost):
                 started = survey(with_pmix=True)
         agents, nodes = started or survey(with_pmix=False)
-        with closing(agents):
-            machines = {node.machine for node in nodes}
-            instances = {machine: named or recognise(machine) for machine in machines}
-            environ = dict(os.environ)
-            folders |= pmi_folders(nodes, allocation.scheduler)
-            facts = Facts(image, allocation, nodes, fabrics, instances, workdir, folders, environ)
-            session = Session(agents, request, facts, is_trial)
-            is_by_ssh = allocation.scheduler is ssh.SCHEDULER and not is_trial
-            if is_by_ssh and (apart := hosts_apart(agents, workdir)):
-                say(
-                    f"warning: {workdir} is another folder on {some(apart)}. "
-                    "The ranks there read its files, and what they write stays there."
-                )
-            yield session
-
-
-def _survey(
-    request: RunRequest,
-    allocation: Allocation,
-    fabrics: Mapping[str, Fabric],
-    is_trial: bool,
-    with_pmix: bool,
-) -> tuple[Agents, tuple[Node, ...]]:
-    count = nodes_to_use(request, allocation)
-    agents = Agents(allocation, count, with_pmix, may_pack=not is_trial)
-    try:
-        asked = (allocation.scheduler, fabrics, request, count == 1)
-        nodes = tuple(agents.ask_all(Agent.survey, *asked))
         if allocation.hosts:
             _refuse_twins(nodes)
-    except BaseException:
-        agents.close()
-        raise
-    agents.names = [node.name for node in nodes]
-    return agents, nodes
+        agents.names = [node.name for node in nodes]
+        machines = {node.machine for node in nodes}
+        instances = {machine: named or recognise(machine) for machine in machines}
+        is_cray = any(node.host_mpi and node.host_mpi.name == CRAY_MPICH for node in nodes)
+        if is_cray and (spool := scheduler.spool()):
+            folders[spool] = "where Cray's PMI reads about the job step"
+        environ = dict(os.environ)
+        facts = Facts(image, allocation, nodes, fabrics, instances, workdir, folders, environ)
+        session = Session(agents, request, facts, is_trial)
+        if scheduler is ssh.SCHEDULER and not is_trial and (apart := agents.hosts_apart(workdir)):
+            say(
+                f"warning: {workdir} is another folder on {some(apart)}. "
+                "The ranks there read its files, and what they write stays there."
+            )
+        yield session
 
 
 def _refuse_twins(nodes: tuple[Node, ...]) -> None:
@@ -236,6 +223,21 @@ def _probe(agents: Agents, plan: Plan) -> FabricInUse:
         f"The ranks said:{quoted(lines[:40])}",
         "The program was not run. `aircask doctor` checks a node.",
     )
+
+
+def _check_bindings(agents: Agents, plan: Plan) -> None:
+    """No file tells what an MPI takes for .true., say, so a Fortran program has to try it."""
+    trial = replace(proof.plan_proof(plan, Path()), command=(BINDINGS,))
+    outcome, printed = run_quietly(agents, trial, patience())
+    if outcome.error:
+        raise outcome.error
+    if outcome.status or outcome.timed_out:
+        lines = list(dict.fromkeys(printed.splitlines()))
+        raise AircaskError(
+            f"the image's Fortran interfaces do not work on the host's {plan.mpi}, "
+            f"so results could be wrong. The check said:{quoted(lines[:12])}",
+            f"The program was not run. {USE_THE_IMAGES}",
+        )
 
 
 def _claim_cores(agents: Agents, request: RunRequest, facts: Facts) -> Facts:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from aircask.base.errors import AircaskError, tolerated
 from aircask.base.locks import lock
@@ -14,6 +15,7 @@ from aircask.base.paths import shipped
 
 PARENT = Path("/dev/shm")
 PREFIX = "aircask-"
+LOCK = "lock"
 HOOKS = (
     *("rank", "mpirun-input", "mpirun-node", "mpirun-relay"),
     *("inherited.sh", "inherited/variables.sh", "inherited/openmpi.sh", "inherited/mpich.sh"),
@@ -26,7 +28,7 @@ def new_state_path() -> Path:
 
 class State:
     def __init__(self, path: Path) -> None:
-        _remove_abandoned()
+        remove_abandoned(PARENT, LOCK)
         self.path = path
         try:
             path.mkdir(mode=0o700)
@@ -35,10 +37,7 @@ class State:
                 f"cannot write in {PARENT}: {error.strerror}",
                 "MPI needs it too. Ask your administrator to mount a tmpfs there with mode 1777.",
             ) from None
-        # Named only once it is held, so that no other run can take this folder for abandoned.
-        self._lock = (path / "locking").open("w")
-        if lock(self._lock) == "ours":  # without locks, it is never taken for abandoned
-            (path / "locking").rename(path / "lock")
+        self._lock = hold(path / LOCK)
         for hook in HOOKS:
             (path / hook).parent.mkdir(exist_ok=True)
             shutil.copyfile(shipped("hooks") / hook, path / hook)
@@ -53,11 +52,11 @@ class State:
         """Take these CPUs in place of any earlier ones. Returns those of the job's other runs."""
         (self.path / "claiming").write_text(" ".join(map(str, cpus)))
         (self.path / "claiming").rename(self.path / f"cpus.{job}")
-        _remove_abandoned()
+        remove_abandoned(PARENT, LOCK)
         taken: set[int] = set()
-        for other in _own_folders():
+        for other in _own_folders(PARENT):
             # One without a lock could not be told from what a killed run has left.
-            if other != self.path and (other / "lock").exists():
+            if other != self.path and (other / LOCK).exists():
                 with suppress(FileNotFoundError):
                     taken.update(map(int, (other / f"cpus.{job}").read_text().split()))
         return frozenset(taken)
@@ -85,16 +84,25 @@ def _remove(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
 
 
-def _own_folders() -> Iterator[Path]:
-    for path in PARENT.glob(f"{PREFIX}*"):
-        with suppress(FileNotFoundError):
+def _own_folders(parent: Path) -> Iterator[Path]:
+    for path in parent.glob(f"{PREFIX}*"):
+        with tolerated(OSError):
             if path.lstat().st_uid == os.geteuid() and not path.is_symlink():
                 yield path
 
 
-def _remove_abandoned() -> None:
-    """Clear up after this user's runs that were killed outright."""
-    for path in _own_folders():
-        with tolerated(OSError), (path / "lock").open() as held:
+def hold(lock_file: Path) -> IO[str]:
+    """Its folder is in use until this is closed. Without locks, it is never taken for abandoned."""
+    # Named only once it is held, so that no other run can take the folder for abandoned.
+    file = lock_file.with_name("locking").open("w")
+    if lock(file) == "ours":
+        lock_file.with_name("locking").rename(lock_file)
+    return file
+
+
+def remove_abandoned(parent: Path, lock_name: str) -> None:
+    """Clear up after this user's runs that were killed outright, or went down with the node."""
+    for path in _own_folders(parent):
+        with tolerated(OSError), (path / lock_name).open() as held:
             if lock(held) == "ours":
                 _remove(path)

@@ -4,28 +4,32 @@ import logging
 import math
 import os
 import queue
+import select
 import signal
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from aircask.base import processes, signals
 from aircask.base.errors import OWN_FAILURE, AircaskError, tolerated
+from aircask.base.threads import in_background
 from aircask.formats.topology import cpu_ranges
+from aircask.host.identity import is_this_machine
 from aircask.host.new_files import awaited_files
 from aircask.host.node import Seen
+from aircask.host.workplace import refresh_folders
 from aircask.launch.agent import Agent
 from aircask.launch.agents import Agents
 from aircask.launch.course import Course
-from aircask.launch.step_by_host import launcher_of
+from aircask.launch.hosts.starting import start_on
 from aircask.launch.watch import KILLED
 from aircask.plan.parts import with_settings
-from aircask.plan.rendering import files_for_node, plan_step
+from aircask.plan.rendering import Step, files_for_node, plan_step
 from aircask.plan.run import Plan
 from aircask.schedulers import without_inherited_step
 from aircask.schedulers.by_host import ByHost
@@ -98,16 +102,9 @@ class _Step:
                 print(text, end="", file=file, flush=True)
                 environ[variable] = file.name
             stack.enter_context(signals.handling(self._events.put))
-            if isinstance(scheduler := plan.route.scheduler, ByHost):
-                started = launcher_of(scheduler, agents, step, folder, environ, output)
-                launcher = stack.enter_context(started)
-            else:
-                stdin = subprocess.DEVNULL if output else None
-                launcher = processes.start(
-                    step.command, env=environ, stdin=stdin, stdout=output, stderr=output
-                )
+            launcher = self._start(step, environ, output, stack)
             stack.callback(_end, launcher)
-            threading.Thread(target=self._wait, args=[launcher], daemon=True).start()
+            in_background(self._wait, launcher)
             self._deadline = time.monotonic() + seconds
             if step.relayed:
                 self._carry_daemons()
@@ -126,6 +123,31 @@ class _Step:
                     self._course.error = error
             self._course.take(agents.news())
         return self._outcome(launcher.returncode, overdue, seen, late)
+
+    def _start(
+        self, step: Step, environ: dict[str, str], output: IO[bytes] | None, stack: ExitStack
+    ) -> subprocess.Popen[bytes]:
+        """The launcher has aircask's own streams, or else no input and `output`.
+
+        Host by host, it runs on the first, and the rest wait for its daemons.
+        """
+        agents, scheduler = self._agents, self._plan.route.scheduler
+        stdin = subprocess.DEVNULL if output else None
+        if isinstance(scheduler, ByHost):
+            first, copy = agents.hosts[0], (self._folder, step.command, step.settings)
+            agents.ask(Agent.start_copy, dict.fromkeys(range(1, len(agents.hosts)), copy))
+            if not is_this_machine(first):
+                # Rank 0 is about to read what was prepared here, and its results are judged here.
+                agents.ask_all(Agent.call, refresh_folders, environ)
+                stack.callback(refresh_folders, environ)
+                # A second connection, so that a slow reader of the output holds up no agent.
+                (orders,) = agents.ask(Agent.leave_orders, {0: copy})
+                if not output and os.isatty(0):
+                    stdin = stack.enter_context(_typed_for_us())
+                way = ["file", str(orders)]
+                return start_on(scheduler, first, way, stdin=stdin, stdout=output, stderr=output)
+            environ[scheduler.task_variable] = "0"
+        return processes.start(step.command, env=environ, stdin=stdin, stdout=output, stderr=output)
 
     def _wait(self, launcher: subprocess.Popen[bytes]) -> None:
         launcher.wait()
@@ -206,6 +228,28 @@ def _require_planned_cpus(plan: Plan, seen: list[Seen]) -> None:
                     f"and the kernel gave it {cpus}",
                     "The job step may not use all of the job's CPUs.",
                 )
+
+
+@contextmanager
+def _typed_for_us() -> Iterator[int]:
+    """ssh would read a terminal even in the background, and take what is typed for the shell."""
+    theirs, ours = os.pipe()
+    is_over = threading.Event()
+
+    def copy() -> None:
+        with suppress(OSError), os.fdopen(ours, "wb", buffering=0) as pipe:
+            while not is_over.is_set():
+                if not (select.select([0], [], [], 0.1)[0] and os.tcgetpgrp(0) == os.getpgrp()):
+                    is_over.wait(0.05)
+                elif not pipe.write(os.read(0, 4096)):
+                    return
+
+    in_background(copy)
+    try:
+        yield theirs
+    finally:
+        is_over.set()
+        os.close(theirs)
 
 
 def _end(launcher: subprocess.Popen[bytes]) -> None:

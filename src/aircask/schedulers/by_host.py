@@ -3,18 +3,15 @@
 aircask starts its agents that way, all at once, and they start the rest (see launch/hosts).
 """
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-from aircask.formats.topology import Machine
-from aircask.host.cpus import read_this_machine
-from aircask.schedulers.interface import Allocation, Pmi, Scheduler, Starter
-
-HOST_VARIABLE = "AIRCASK_HOST"  # in an agent, its host's name in the allocation
+from aircask.schedulers.interface import Allocation, Scheduler
 
 
-class ByHost(Scheduler):
+class ByHost(Scheduler, ABC):
     task_variable = "AIRCASK_NODE"
+    node_variable = "AIRCASK_HOST"
     # Whether `on_host` gives its command our standard input and output. If not, agents call back.
     carries_streams = False
     # A regular expression for the variables that a process keeps as it got them on its own host.
@@ -35,12 +32,3 @@ class ByHost(Scheduler):
         """`hosts` has the slots of each, or 0 for as many ranks as fit."""
         tasks = tuple(hosts.values()) if all(hosts.values()) else None
         return Allocation(self, job_id, len(hosts), tasks, cpus_per_task, hosts=hosts)
-
-    def this_node(self, environ: Mapping[str, str]) -> tuple[str | None, Machine]:
-        return environ.get(HOST_VARIABLE), read_this_machine()
-
-    def for_agents(self, nodes: int, with_pmix: bool) -> Sequence[str]:
-        return ()
-
-    def for_step(self, tasks: Mapping[str, int], pmi: Pmi | None = None) -> Starter:
-        return Starter()

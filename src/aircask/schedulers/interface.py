@@ -1,5 +1,6 @@
 """What aircask needs of whoever grants nodes. Every launch imports this, so it stays light."""
 
+import shutil
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,44 +65,44 @@ class Starter:
     files: Mapping[str, str] = field(default_factory=dict)  # by the variable that is to name each
 
 
-class Scheduler(ABC):
+class Scheduler:
+    """By default it has no jobs, and a process needs no help to start."""
+
     name: str
     launcher = ""  # its own program for starting ranks, as --launcher names it
     # The variables that number a step's tasks from 0: all of them, and those of one node.
     task_variable = local_rank_variable = ""
+    # Those that give a task its node's name, and a list of all nodes for `names_in`.
+    node_variable = nodes_variable = ""
     pmix_settings: Settings = ()  # where it starts the ranks
     aftermath = "(?!)"  # matches what it prints of the sound nodes, once one has failed
 
-    @abstractmethod
     def own_job(self, environ: Mapping[str, str]) -> OwnJob | None:
         """None unless this process is in one of its jobs. It starts no program."""
+        return None
 
-    @abstractmethod
     def allocation(self, environ: Mapping[str, str]) -> Allocation:
         """Of `own_job`."""
+        return Allocation(self)
 
     def this_node(self, environ: Mapping[str, str]) -> tuple[str | None, Machine]:
         """The scheduler's name for it, and the machine with only the job's CPUs allowed."""
-        return None, read_this_machine()
+        return environ.get(self.node_variable), read_this_machine()
 
-    @abstractmethod
     def for_agents(self, nodes: int, with_pmix: bool) -> Sequence[str]:
         """Words that start one process on each node. Each gets all of the standard input."""
-
-    def whereabouts(self, environ: Mapping[str, str]) -> tuple[str, str]:
-        """For one of those processes: its node's name, and a list of all for `names_in`."""
-        return "", ""
+        return ()
 
     def names_in(self, listed: str) -> list[str]:
         return []
 
-    @abstractmethod
     def for_step(self, tasks: Mapping[str, int], pmi: Pmi | None = None) -> Starter:
         """So many tasks on each of these nodes, which may use all of the job's CPUs.
 
         The first gets the standard input. With `pmi` they are ranks, and otherwise there is
         one on each node. It is a pure function, since it is part of a plan.
         """
+        return Starter()
 
     def version(self) -> str:
         return ""
@@ -111,7 +112,7 @@ class Scheduler(ABC):
         return None
 
 
-class Queue(Scheduler):
+class Queue(Scheduler, ABC):
     """A scheduler that also takes jobs, as batch scripts."""
 
     key: str  # its name in a job file, and that of its table there
@@ -138,8 +139,8 @@ class Queue(Scheduler):
     variable_prefixes: str
     step_variables: str
 
-    @abstractmethod
-    def is_installed(self) -> bool: ...
+    def is_installed(self) -> bool:
+        return bool(shutil.which(self.submit_command.split()[0]))
 
     @abstractmethod
     def directives(self, job: "Job", can_resume: bool) -> list[str]:

@@ -19,7 +19,7 @@ from aircask.formats.queue_options import each
 from aircask.formats.time_limit import seconds_of
 from aircask.schedulers.interface import ENDED, RUNNING, Allocation, OwnJob, Requeued
 from aircask.schedulers.lettered import Lettered, Options, has_part_of_a_host, name_of, written_at
-from aircask.schedulers.shared import ask_queue, complaint
+from aircask.schedulers.shared import SUBMIT_AGAIN, ask_queue, complaint
 
 if TYPE_CHECKING:  # pydantic
     from aircask.formats.job import Job
@@ -81,9 +81,6 @@ class Lsf(Lettered):
     def version(self) -> str:
         found = re.search(r"[0-9]+(\.[0-9]+)+", _ask("lsid").stdout)
         return found[0] if found else ""
-
-    def is_installed(self) -> bool:
-        return bool(shutil.which("bsub"))
 
     def own_options(self, job: "Job", can_resume: bool) -> Options:
         # Without -o, LSF sends its report by mail.
@@ -159,7 +156,7 @@ class Lsf(Lettered):
         if not re.search(rf"(?m)^#BSUB\s+-Q\s.*\b{REQUEUE_STATUS}\b", script):
             raise AircaskError(
                 f"LSF job {job_id} has no -Q {REQUEUE_STATUS}, and will not be requeued",
-                "Submit it again, and it goes on from its last checkpoint.",
+                SUBMIT_AGAIN,
             )
         return Requeued(job_id, REQUEUE_STATUS)
 

@@ -31,7 +31,7 @@ from aircask.schedulers.interface import (
     Requeued,
 )
 from aircask.schedulers.lettered import Lettered, Options, has_part_of_a_host, name_of, written_at
-from aircask.schedulers.shared import ask_queue, complaint, is_unconfined, linux_ids
+from aircask.schedulers.shared import SUBMIT_AGAIN, ask_queue, complaint, is_unconfined, linux_ids
 
 if TYPE_CHECKING:  # pydantic
     from aircask.formats.job import Job
@@ -208,15 +208,15 @@ class Pbs(Lettered):
 
     def requeue(self, job_id: str, script: str) -> Requeued:
         """Only an operator may rerun a job, so the script is queued again, behind this one."""
-        again = "Submit it again, and it goes on from its last checkpoint."
         if not script or re.search(r"(?m)^#PBS\s+-r\s*n", script):
-            raise AircaskError(f"PBS job {job_id} may not be started again", again)
+            raise AircaskError(f"PBS job {job_id} may not be started again", SUBMIT_AGAIN)
         waiting = re.findall(r"before(?:ok|any):([^,]+)", _attributes(job_id).get("depend", ""))
         qsub = outside.words([_qsub(), IN_THE_FOREGROUND, "-W", f"depend=afterany:{job_id}"])
         said = ask_queue(*qsub, stdin=script)
         if not (next_id := _id_in(said)):
-            fix = f"{again} Where nodes may not submit jobs, queue several with `submit --behind`."
-            raise AircaskError(f"PBS did not take the next job: {complaint(said)}", fix)
+            fix = "Where nodes may not submit jobs, queue several with `submit --behind`."
+            fault = f"PBS did not take the next job: {complaint(said)}"
+            raise AircaskError(fault, f"{SUBMIT_AGAIN} {fix}")
         others = [one.partition("@")[0] for ids in waiting for one in ids.split(":")]
         moved = [_put_behind(other, job_id, next_id) for other in others]
         # PBS would delete them at any other status, although they now wait for the next job.

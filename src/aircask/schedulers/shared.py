@@ -8,6 +8,8 @@ from typing import Any
 from aircask.base.processes import Done, TimedOut, ask
 from aircask.formats.topology import Machine
 
+SUBMIT_AGAIN = "Submit it again, and it goes on from its last checkpoint."
+
 
 def ask_queue(*command: str | Path, **how: Any) -> Done:
     """A program that is missing, or does not answer, counts as one that failed."""

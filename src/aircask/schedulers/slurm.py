@@ -16,7 +16,6 @@ from aircask.base.processes import Done, ask, without_passwords
 from aircask.base.words import counted
 from aircask.formats.time_limit import seconds_of, warning_seconds
 from aircask.formats.topology import Machine, parse_cpu_ranges
-from aircask.host.cpus import read_this_machine
 from aircask.schedulers.interface import (
     ENDED,
     PMI_NAMES,
@@ -28,7 +27,7 @@ from aircask.schedulers.interface import (
     Settings,
     Starter,
 )
-from aircask.schedulers.shared import ask_queue, complaint, linux_ids
+from aircask.schedulers.shared import SUBMIT_AGAIN, ask_queue, complaint, is_unconfined, linux_ids
 
 if TYPE_CHECKING:  # pydantic
     from aircask.formats.job import Job
@@ -71,6 +70,8 @@ class Slurm(Queue):
     config_variable = "SLURM_CONF"
     task_variable = "SLURM_PROCID"
     local_rank_variable = "SLURM_LOCALID"
+    node_variable = "SLURMD_NODENAME"
+    nodes_variable = "SLURM_STEP_NODELIST"
     memory_option = "Slurm's --mem"
     cores_option = "Slurm's --ntasks or --exclusive"
     node_daemon = "slurmd"
@@ -125,10 +126,9 @@ class Slurm(Queue):
 
     def this_node(self, environ: Mapping[str, str]) -> tuple[str | None, Machine]:
         """Without a task plug-in, a job that has part of a node may use all of it, and must not."""
-        name, machine = environ.get("SLURMD_NODENAME"), read_this_machine()
-        online = sum(len(core.cpus) for core in machine.cores)
+        name, machine = super().this_node(environ)
         given = _number(environ, "SLURM_CPUS_ON_NODE")
-        if name and 0 < given < online == len(machine.allowed_cpus):
+        if name and is_unconfined(machine) and 0 < given < len(machine.allowed_cpus):
             with tolerated(ValueError):
                 ids, total = _cpu_ids(environ["SLURM_JOB_ID"], name)
                 machine = replace(machine, allowed_cpus=linux_ids(machine, ids, total))
@@ -137,9 +137,6 @@ class Slurm(Queue):
     def for_agents(self, nodes: int, with_pmix: bool) -> Sequence[str]:
         mpi = "pmix" if with_pmix else "none"
         return _srun(mpi, *_in_blocks(nodes), "--input=all", "--job-name=aircask-agent")
-
-    def whereabouts(self, environ: Mapping[str, str]) -> tuple[str, str]:
-        return environ.get("SLURMD_NODENAME", ""), environ.get("SLURM_STEP_NODELIST", "")
 
     def names_in(self, listed: str) -> list[str]:
         return _ask("scontrol", "show", "hostnames", listed).stdout.split()
@@ -164,9 +161,6 @@ class Slurm(Queue):
         said = _ask("scontrol", "show", "config", prints_secret=True).stdout
         found = re.search(r"(?m)^SlurmdSpoolDir *= *(/.*?)(/[^/]*%.*)?$", said)  # %n is each node
         return Path(found[1]) if found else None
-
-    def is_installed(self) -> bool:
-        return bool(shutil.which("sbatch"))
 
     def directives(self, job: "Job", can_resume: bool) -> list[str]:
         options = sbatch_options(job, can_resume).items()
@@ -204,11 +198,7 @@ class Slurm(Queue):
         said = _ask("sbatch", "--parsable", script, env=clean, seconds=math.inf if waits else 0)
         if job_id := re.search(r"^([0-9]+)(;.*)?$", said.stdout, re.MULTILINE):
             return job_id[1]
-        raise AircaskError(
-            f"Slurm did not take {script}: {complaint(said)}",
-            "Change nodes, ranks_per_node, time or [slurm] in the job file; "
-            "`sinfo` shows what exists.",
-        )
+        raise AircaskError(f"Slurm did not take {script}: {complaint(said)}", RESHAPE)
 
     def state_of(self, job_id: str, is_anothers: bool = False) -> str | None:
         said = _squeue(job_id, "%T")
@@ -228,8 +218,7 @@ class Slurm(Queue):
         said = _ask("scontrol", "requeue", job_id)
         if said.returncode:
             raise AircaskError(
-                f"Slurm did not requeue job {job_id}: {complaint(said)}",
-                "Submit it again, and it goes on from its last checkpoint.",
+                f"Slurm did not requeue job {job_id}: {complaint(said)}", SUBMIT_AGAIN
             )
         return Requeued(job_id, 1)
 

@@ -2,11 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from aircask.base.processes import patience
 from aircask.schedulers.by_host import ByHost
-from aircask.schedulers.interface import Allocation
 
 SECONDS_TO_CONNECT = 15
 # By what ssh says. Of a changed key it also says that the verification failed.
@@ -32,12 +31,6 @@ REMEDIES = {
 class Ssh(ByHost):
     name = "ssh"
     carries_streams = True
-
-    def own_job(self, environ: Mapping[str, str]) -> None:
-        return None
-
-    def allocation(self, environ: Mapping[str, str]) -> Allocation:
-        raise NotImplementedError("its hosts come from a host file")
 
     def on_host(self, host: str, command: Sequence[str]) -> list[str]:
         # None of these touches the checking of host keys.

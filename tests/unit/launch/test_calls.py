@@ -8,6 +8,7 @@ import pytest
 from aircask.launch.hosts import arrival
 from aircask.launch.hosts.calls import Calls
 from aircask.launch.hosts.starting import ARRIVAL
+from aircask.launch.keyed import KEY_BYTES
 
 ORDERS = arrival.Orders(["/bin/sh", "-c", "echo $WORD; cat"], {"WORD": "here"}, "/", 0o22).packed()
 
@@ -27,7 +28,7 @@ def test_only_the_keys_holder_gets_a_line_and_then_key_and_port_are_gone(hub, tm
     address = ("127.0.0.1", int(details[2]))
     assert calls.key_file.stat().st_mode & 0o777 == 0o600
     with socket.create_connection(address), socket.create_connection(address, 30) as stranger:
-        stranger.sendall(bytes(arrival.KEY_BYTES) + (1).to_bytes(4))
+        stranger.sendall(bytes(KEY_BYTES) + (1).to_bytes(4))
         assert stranger.recv(1) == b""
         with subprocess.Popen([*ARRIVAL, *details]) as agent:
             index, line = connected.get(timeout=60)
@@ -45,7 +46,7 @@ def test_an_agent_takes_no_orders_from_a_hub_without_the_key(hub):
         details = hub[0].details("127.0.0.1", 1)
         details[2] = str(other.getsockname()[1])
         with subprocess.Popen([*ARRIVAL, *details]) as agent, other.accept()[0] as line:
-            line.sendall(line.recv(arrival.KEY_BYTES) + ORDERS)
+            line.sendall(line.recv(KEY_BYTES) + ORDERS)
             assert agent.wait(60) == arrival.NO_ANSWER
 
 

@@ -12,8 +12,8 @@ from aircask.base import checksums
 from aircask.base.errors import AircaskError, InputError
 from aircask.host import sysfs
 from aircask.job import scratch as of_job
-from aircask.launch import state
-from aircask.launch.scratch import BINDS_FILE, Shown, copies, mount_point, outputs, shown_here
+from aircask.launch import keyed, state
+from aircask.launch.scratch import BINDS_FILE, Shown, mount_point, outputs, shown_here
 from aircask.launch.scratch.copies import Original, Source
 from aircask.launch.scratch.disk import expanded
 from aircask.launch.scratch.keeper import Keeper
@@ -149,7 +149,7 @@ def test_damage_on_the_way_is_seen(chain, tmp_path):
 def test_a_caller_without_the_key_gets_nothing(chain, tmp_path):
     (node,), (one,) = chain(1), inputs(tmp_path, 100)
     fetch([node], [one])
-    for key, length in ((KEYS[: copies.KEY_BYTES], 32 + 100 + 32), (bytes(32), 0)):
+    for key, length in ((KEYS[: keyed.KEY_BYTES], 32 + 100 + 32), (bytes(32), 0)):
         with socket.create_connection(("127.0.0.1", node.opened.port)) as line:
             line.sendall(key + one.name.encode())
             with line.makefile("rb") as answer:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 OF_THE_HOST = (
     r"HOST(NAME)?$|SSH_|DISPLAY$|XAUTHORITY$|XDG_(RUNTIME_DIR|SESSION_)|DBUS_SESSION_|KRB5CCNAME$"
 )
-KEY_BYTES = 32
+NUMBER_BYTES = 4
 SECONDS_FOR_ORDERS = 120
 # The status is all that some schedulers pass back.
 NO_KEYS, NO_ANSWER = 97, 98
@@ -32,7 +32,7 @@ class Orders(NamedTuple):
 
     def packed(self) -> bytes:
         body = pickle.dumps(tuple(self))
-        return len(body).to_bytes(4) + body
+        return len(body).to_bytes(NUMBER_BYTES) + body
 
 
 def present_umask() -> int:
@@ -50,30 +50,19 @@ def read_exactly(descriptor: int, count: int) -> bytes:
     return received
 
 
-def read_packed(descriptor: int) -> bytes:
-    return read_exactly(descriptor, int.from_bytes(read_exactly(descriptor, 4)))
-
-
 def _call(host: str, port: str, key_file: str, index: str) -> None:
     """Makes the connection our standard input and output. launch/hosts/calls.py answers."""
-    import hmac
-    import socket
+    from aircask.launch import keyed
 
     status = NO_KEYS
     try:
-        keys = os.open(key_file, os.O_RDONLY)
-        ours, theirs = read_exactly(keys, KEY_BYTES), read_exactly(keys, KEY_BYTES)
+        keys = read_exactly(os.open(key_file, os.O_RDONLY), 2 * keyed.KEY_BYTES)
         status = NO_ANSWER
-        with socket.create_connection((host, int(port)), SECONDS_FOR_ORDERS / 8) as line:
-            line.settimeout(None)
-            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            line.sendall(ours + int(index).to_bytes(4))
-            if not hmac.compare_digest(read_exactly(line.fileno(), KEY_BYTES), theirs):
-                raise ConnectionError("something else answers there")
+        with keyed.call(host, int(port), keys, int(index).to_bytes(NUMBER_BYTES), None) as line:
             os.dup2(line.fileno(), 0)
             os.dup2(line.fileno(), 1)
     except OSError as error:
-        print(f"aircask: cannot call {host} from {socket.gethostname()}: {error}", file=sys.stderr)
+        print(f"aircask: cannot call {host} from {os.uname().nodename}: {error}", file=sys.stderr)
         sys.exit(status)
 
 
@@ -82,7 +71,8 @@ def main(way: str = "", *details: str) -> None:
     if way == "call":
         _call(*details)
     source = os.open(details[0], os.O_RDONLY) if way == "file" else 0
-    orders = Orders(*pickle.loads(read_packed(source)))
+    size = int.from_bytes(read_exactly(source, NUMBER_BYTES))
+    orders = Orders(*pickle.loads(read_exactly(source, size)))
     signal.alarm(0)
 
     own = re.compile(f"{OF_THE_HOST}|{orders.own_variables}")

@@ -10,22 +10,25 @@ import resource
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from aircask.base import processes, signals
 from aircask.base.errors import AircaskError
+from aircask.base.threads import in_background
 from aircask.base.words import one_line, some
 from aircask.host.identity import is_this_machine
 from aircask.launch import wire
 from aircask.launch.hosts import arrival
 from aircask.launch.hosts.arrival import Orders
 from aircask.launch.hosts.calls import Calls
-from aircask.launch.hosts.starting import ARRIVAL, NOT_INSTALLED, SHARE_IT, start_on
-from aircask.schedulers.by_host import HOST_VARIABLE, ByHost
+from aircask.launch.hosts.starting import NOT_INSTALLED, SHARE_IT, start_on
+from aircask.schedulers.by_host import ByHost
 
 SECONDS_TO_CLEAR_UP = 35
 SECONDS_FOR_OTHER_FAILURES = 0.5
@@ -48,10 +51,6 @@ def _tell_aircask(line: bytes) -> None:
         os.write(1, line)
 
 
-def _in_background(work: Callable[..., object], *arguments: object) -> None:
-    threading.Thread(target=work, args=arguments, daemon=True).start()
-
-
 class Line:
     """To one host's agent."""
 
@@ -62,41 +61,30 @@ class Line:
         self.dropped = threading.Event()
         self.starter: subprocess.Popen[bytes] | None = None
         self._failure: AircaskError | None = None
-        self._errors = os.memfd_create("errors")
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._unanswered = 0
         self._is_connected = False
 
     def open(self, scheduler: ByHost, call: Sequence[str] = ()) -> None:
         """With `call` it is connected later, and otherwise by the starter's own streams."""
-        ours, theirs = socket.socketpair()
-        streams = (theirs.fileno(), theirs.fileno(), self._errors)
+        start = partial(start_on, scheduler, self.host, call, stderr=self._errors)
         try:
-            if is_this_machine(self.host):
-                self.starter = processes.start(
-                    ARRIVAL, stdin=theirs, stdout=theirs, stderr=self._errors
-                )
-            elif call:
-                ours.close()
-                nothing = os.open(os.devnull, os.O_RDONLY)
-                self.starter = start_on(scheduler, self.host, call, (nothing, *[self._errors] * 2))
-                os.close(nothing)
+            if call:
+                self.starter = start(stdin=subprocess.DEVNULL, stdout=self._errors)
+                self.starter.wait()
             else:
-                self.starter = start_on(scheduler, self.host, (), streams)
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    self.starter = start(stdin=theirs, stdout=theirs)
+                self.connect(ours)
         except AircaskError as error:
             self._failure = error
-            return self._drop()
-        finally:
-            theirs.close()
-        if not call:
-            return self.connect(ours)
-        self.starter.wait()
         if not self._is_connected:
             self._drop()
-        return None
 
     def connect(self, agent: socket.socket) -> None:
         self._is_connected = True
-        _in_background(self._send, agent)
+        in_background(self._send, agent)
         with suppress(OSError), agent.makefile("rb") as lines:
             for line in lines:
                 self._unanswered = 0
@@ -135,7 +123,7 @@ class Line:
             status = self.starter.wait(1) if self.starter else None
         if status in BY_STATUS:
             return AircaskError(*BY_STATUS[status])
-        said = os.pread(self._errors, 1 << 20, 0).decode(errors="replace")
+        said = os.pread(self._errors.fileno(), 1 << 20, 0).decode(errors="replace")
         words = one_line(" / ".join(said.strip().splitlines()[-2:]), 400)
         fix = scheduler.remedy(self.host, said)
         if not (fix or self.has_answered) and (NOT_INSTALLED.search(said) or not words):
@@ -148,7 +136,7 @@ class Line:
 def _open_all(scheduler: ByHost, lines: Sequence[Line]) -> Calls | None:
     if scheduler.carries_streams:
         for line in lines:
-            _in_background(line.open, scheduler)
+            in_background(line.open, scheduler)
         return None
     own = {line.host for line in lines if is_this_machine(line.host)}
     others = {index for index, line in enumerate(lines) if line.host not in own}
@@ -156,7 +144,7 @@ def _open_all(scheduler: ByHost, lines: Sequence[Line]) -> Calls | None:
     own_name = min(own - {"localhost"}, default=socket.gethostname())
     for index, line in enumerate(lines):
         call = calls.details(own_name, index) if calls and index in others else ()
-        _in_background(line.open, scheduler, call)
+        in_background(line.open, scheduler, call)
     return calls
 
 
@@ -198,7 +186,7 @@ def main() -> None:
 
     lines = []
     for index, host in enumerate(hosts):
-        environ = {**os.environ, scheduler.task_variable: str(index), HOST_VARIABLE: host}
+        environ = {**os.environ, scheduler.task_variable: str(index), scheduler.node_variable: host}
         surroundings = (environ, os.getcwd(), arrival.present_umask(), scheduler.own_variables)  # noqa: PTH109
         lines.append(Line(host, Orders(command, *surroundings), events.put))
 
@@ -212,7 +200,7 @@ def main() -> None:
     calls = loss = None
     try:
         calls = _open_all(scheduler, lines)
-        _in_background(pass_on)
+        in_background(pass_on)
         if first := events.get():
             others = []
             if not first.has_answered:

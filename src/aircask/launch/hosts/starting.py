@@ -5,9 +5,11 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from aircask.base import outside, processes
 from aircask.base.errors import AircaskError
+from aircask.host.identity import is_this_machine
 from aircask.schedulers.by_host import ByHost
 
 ARRIVAL = (*processes.PYTHON, "aircask.launch.hosts.arrival")
@@ -16,19 +18,18 @@ SHARE_IT = f"Each node must be able to run {sys.executable}: install aircask on 
 
 
 def start_on(
-    scheduler: ByHost, host: str, details: Sequence[str], streams: Sequence[int]
+    scheduler: ByHost, host: str, details: Sequence[str], **streams: Any
 ) -> "subprocess.Popen[bytes]":
-    """It has no terminal, so that it can ask nothing and Ctrl-C leaves it to clear up."""
+    """A starter has no terminal, so that it can ask nothing and Ctrl-C leaves it to clear up."""
+    if is_this_machine(host):
+        return processes.start([*ARRIVAL, *details], **streams)
     # A module's Python may need this to find its own library.
     libraries = os.environ.get("LD_LIBRARY_PATH")
     before = ["/usr/bin/env", f"LD_LIBRARY_PATH={libraries}"] if libraries else []
     words = outside.words(scheduler.on_host(host, [*before, *ARRIVAL, *details]))
-    stdin, stdout, stderr = streams
     environ = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}  # a jump host is not in BatchMode
     try:
-        return processes.start(
-            words, stdin=stdin, stdout=stdout, stderr=stderr, env=environ, start_new_session=True
-        )
+        return processes.start(words, env=environ, start_new_session=True, **streams)
     except OSError as error:
         raise AircaskError(
             f"cannot run {words[0]}: {error.strerror}", "Install it, or put it on the PATH."

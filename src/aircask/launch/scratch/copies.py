@@ -6,13 +6,12 @@ fails reads the original itself.
 """
 
 import hashlib
-import hmac
 import logging
 import os
 import socket
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -20,10 +19,12 @@ from typing import NamedTuple
 from aircask.base.checksums import CHUNK_BYTES, Stamp, is_settled, remember, stamp_of
 from aircask.base.errors import AircaskError
 from aircask.base.processes import patience
+from aircask.base.threads import in_background
+from aircask.launch.keyed import Broken, Port, call, received
 
 STREAMS = 4
-KEY_BYTES = NAME_BYTES = DIGEST_BYTES = 32
-SECONDS_TO_CONNECT = 10
+NAME_BYTES = DIGEST_BYTES = 32
+SECONDS_FOR_ORDERS = 10
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 log = logging.getLogger("aircask")
@@ -75,30 +76,22 @@ class Copy:
         return bool(self.digest or self.fault)
 
 
-class Broken(Exception):
-    """The fault is the source's, and not this node's."""
-
-
 class Copies:
     def __init__(self, folder: Path, keys: bytes) -> None:
-        """Anyone on the cluster can call, so each side shows the other its half of `keys`."""
-        self._folder, self._asking, self._answering = folder, keys[:KEY_BYTES], keys[KEY_BYTES:]
+        self._folder, self._keys = folder, keys
         self._copies: dict[str, Copy] = {}
         self._changed = threading.Condition()
         self._source: Source | None = None
-        self._listener: socket.socket | None = None
+        self._port: Port | None = None
         self._moved = 0
         self.link_fault = ""
         for _ in range(STREAMS):
-            threading.Thread(target=self._work, daemon=True).start()
+            in_background(self._work)
 
     def listen(self) -> int:
         """Returns the port."""
-        both = socket.has_dualstack_ipv6()
-        family = socket.AF_INET6 if both else socket.AF_INET
-        self._listener = socket.create_server(("", 0), family=family, dualstack_ipv6=both)
-        threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
-        return int(self._listener.getsockname()[1])
+        self._port = Port(self._keys, NAME_BYTES, self._serve)
+        return self._port.number
 
     def follow(self, source: Source) -> None:
         self._source = source
@@ -141,9 +134,8 @@ class Copies:
 
     def close(self) -> None:
         self.keep(())
-        if self._listener:
-            with suppress(OSError):
-                self._listener.shutdown(socket.SHUT_RDWR)  # which ends `accept`
+        if self._port:
+            self._port.close()
 
     def _fail(self, copy: Copy, fault: str) -> None:
         with self._changed:
@@ -193,8 +185,8 @@ class Copies:
         try:
             if source := self._source:
                 with self._call(source, copy.original) as line:
-                    write(_received(line, copy.original.size))
-                    theirs = b"".join(_received(line, DIGEST_BYTES))
+                    write(received(line, copy.original.size))
+                    theirs = b"".join(received(line, DIGEST_BYTES))
         except Broken as error:
             log.debug("%s is read from shared storage: %s", copy.original.path, error)
             if copy.written:  # what has come is unchecked, and has been passed on
@@ -213,71 +205,31 @@ class Copies:
 
     def _call(self, source: Source, original: Original) -> socket.socket:
         for host in source.hosts:
-            with suppress(OSError, Broken), ExitStack() as unless_it_answers:
-                line = socket.create_connection((host, source.port), SECONDS_TO_CONNECT)
-                unless_it_answers.enter_context(line)
-                line.sendall(self._asking + original.name.encode())
-                line.settimeout(patience())
-                if hmac.compare_digest(b"".join(_received(line, KEY_BYTES)), self._answering):
-                    unless_it_answers.pop_all()
-                    return line
+            with suppress(OSError):
+                return call(host, source.port, self._keys, original.name.encode(), patience())
         self._source, self.link_fault = None, f"it cannot call {source.hosts[0]}"
         raise Broken(self.link_fault)
 
-    def _accept(self, listener: socket.socket) -> None:
-        with suppress(OSError), listener:
-            while True:
-                threading.Thread(
-                    target=self._serve, args=listener.accept()[:1], daemon=True
-                ).start()
-
-    def _serve(self, line: socket.socket) -> None:
-        with suppress(OSError, Broken, KeyError), line:
-            line.settimeout(SECONDS_TO_CONNECT)
-            asked = b"".join(_received(line, KEY_BYTES + NAME_BYTES))
-            if not hmac.compare_digest(asked[:KEY_BYTES], self._asking):
+    def _serve(self, name: bytes, line: socket.socket) -> None:
+        line.settimeout(patience())
+        with self._changed:  # the caller may have had its orders first
+            self._changed.wait_for(lambda: name.decode() in self._copies, SECONDS_FOR_ORDERS)
+            if not (copy := self._copies.get(name.decode())):
                 return
-            line.settimeout(patience())
-            line.sendall(self._answering)
-            name = asked[KEY_BYTES:].decode()
-            with self._changed:  # the caller may have had its orders first
-                self._changed.wait_for(lambda: name in self._copies, SECONDS_TO_CONNECT)
-                copy = self._copies[name]
-            self._send(copy, line)
-
-    def _send(self, copy: Copy, line: socket.socket) -> None:
         sent = 0
-
-        def has_news() -> bool:
-            return copy.is_over or copy.written > sent
-
-        with self._changed:
-            self._changed.wait_for(has_news)
-        if copy.fault:
-            return
-        with copy.path.open("rb") as file:
-            while not copy.fault:
-                if copy.written > sent:
-                    if not (count := line.sendfile(file, sent, copy.written - sent)):
-                        return
-                    sent += count
-                elif copy.digest and sent == copy.written:
-                    line.sendall(copy.digest)
+        while (written := self._written_beyond(sent, copy)) > sent:
+            with copy.path.open("rb") as file:
+                if not (count := line.sendfile(file, sent, written - sent)):
                     return
-                with self._changed:
-                    self._changed.wait_for(has_news)
+            sent += count
+        if not copy.fault:
+            line.sendall(copy.digest)
 
-
-def _received(line: socket.socket, count: int) -> Iterator[bytes]:
-    while count:
-        try:
-            chunk = line.recv(min(count, CHUNK_BYTES))
-        except OSError as error:
-            raise Broken(error) from None
-        if not chunk:
-            raise Broken("it hung up")
-        count -= len(chunk)
-        yield chunk
+    def _written_beyond(self, sent: int, copy: Copy) -> int:
+        """Waits for more, unless there will be none."""
+        with self._changed:
+            self._changed.wait_for(lambda: copy.is_over or copy.written > sent)
+            return sent if copy.fault else copy.written
 
 
 def _read(copy: Copy) -> Iterator[bytes]:

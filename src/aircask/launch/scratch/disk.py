@@ -8,10 +8,9 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from aircask.base.errors import AircaskError, tolerated
-from aircask.base.locks import lock
+from aircask.base.errors import AircaskError
 from aircask.host import sysfs
-from aircask.launch.state import PREFIX, State
+from aircask.launch.state import State, hold, remove_abandoned
 
 IN_MEMORY = ("tmpfs", "ramfs")
 SHARED = re.compile(
@@ -50,12 +49,9 @@ class Disk:
             raise AircaskError(f"there is no {self._made[-1]}")
         try:
             top.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned(top)
+            remove_abandoned(top, LOCK)
             self.folder = state.folder_on_disk(top)
-            # Named only once it is held, so that no other job can take this folder for abandoned.
-            self._lock = (self.folder / "locking").open("w")
-            if lock(self._lock) == "ours":
-                (self.folder / "locking").rename(self.folder / LOCK)
+            self._lock = hold(self.folder / LOCK)
         except OSError as error:
             raise AircaskError(f"cannot write in {top}: {error.strerror}") from None
         self.runs_programs = not os.statvfs(top).f_flag & os.ST_NOEXEC
@@ -109,13 +105,3 @@ def _usable_memory() -> int:
                 None, [sysfs.number(Path(f"/sys/fs/cgroup/{controllers}{group}", file))]
             )
     return min(limits)
-
-
-def _remove_abandoned(top: Path) -> None:
-    """Of this user's jobs that went down with the node."""
-    for folder in top.glob(f"{PREFIX}*"):
-        with tolerated(OSError):
-            if folder.lstat().st_uid == os.geteuid() and not folder.is_symlink():
-                with (folder / LOCK).open() as held:
-                    if lock(held) == "ours":
-                        shutil.rmtree(folder, ignore_errors=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aircask.base.errors import AircaskError, tolerated
+from aircask.base.threads import in_background
 from aircask.launch.scratch import BINDS_FILE, Shown, mount_point
 from aircask.launch.scratch.copies import Copies, Copy, Original, Source, Standing
 from aircask.launch.scratch.disk import Disk, NotLocal, expanded
@@ -118,7 +119,7 @@ class Keeper:
                     self._was_full = self._was_full or disk.is_full()
 
         self._start(work)
-        threading.Thread(target=watch, args=[self._outputs_end], daemon=True).start()
+        in_background(watch, self._outputs_end)
 
     def was_full(self) -> bool:
         """Then no output can be trusted, since not every program notices a failed write."""
@@ -158,5 +159,4 @@ class Keeper:
                 self._task = Task(True, 0, getattr(error, "strerror", None) or str(error), ())
 
         self._task = Task(False, 0, "", ())
-        self._thread = threading.Thread(target=run, daemon=True)
-        self._thread.start()
+        self._thread = in_background(run)
