@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from aircask.base.words import printable
 
@@ -22,6 +22,7 @@ COLOURS = (
 MARKERS = "osD^vPX<"
 REST = "#C4C8CC"
 GUIDE = "#70757A"
+PLAIN = "{x:,.10g}"  # numbers on an axis, as people write them
 SETTINGS = {
     "font.size": 9.5,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
@@ -67,7 +68,7 @@ def plain_log_y(axes: Axes) -> None:
     ratio = high / low
     steps = (1,) if ratio > 1000 else (1, 2, 5) if ratio > 20 else (1, 1.5, 2, 3, 4, 6, 8)
     axes.yaxis.set_major_locator(LogLocator(subs=steps))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.yaxis.set_major_formatter(PLAIN)
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.tick_params(which="minor", length=0)
 

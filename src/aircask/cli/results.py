@@ -91,6 +91,7 @@ def compare_command(
 
     With several B, or with --effect, it gives no verdict, but each case's change in one variable.
     """
+    from aircask.analysis.compare.effects import Family, effects_of
     from aircask.analysis.compare.result import Options, as_text
     from aircask.analysis.compare.runs import compare
 
@@ -103,7 +104,13 @@ def compare_command(
         if picture or options["rtol"] is not None or options["atol"] or options["variables"][1:]:
             raise click.UsageError("Cases take one --variable, and no --map, --rtol or --atol.")
         variable = next(iter(options["variables"]), None)
-        _show_effects(a, others, variable, at, options["exclude"], effect, as_json)
+        family = Family(a, effects_of(a, others, variable, at, options["exclude"]))
+        print_result(as_json, family.document(), titled_table(family.title, family.rows(), 3))
+        if effect:
+            from aircask.analysis.compare.map import draw_effects
+
+            draw_effects(family, effect)
+            say(f"wrote {effect}")
         return
     if at and not picture:
         raise click.UsageError("--at is of use only with --map.")
@@ -115,29 +122,6 @@ def compare_command(
 
         say(f"wrote {picture}: {draw_map(comparison.files, at, picture)}")
     raise SystemExit({"different": 1, "unknown": 2}.get(comparison.verdict, 0))
-
-
-def _show_effects(
-    base: Path,
-    cases: tuple[Path, ...],
-    variable: str | None,
-    at: dict[str, int],
-    exclude: tuple[str, ...],
-    picture: Path | None,
-    as_json: bool,
-) -> None:
-    from aircask.analysis.compare.effects import HEADER, effects_of
-
-    effects = effects_of(base, cases, variable, at, exclude)
-    names = list(map(str, cases))
-    rows = [HEADER, *(one.row(name) for one, name in zip(effects, names, strict=True))]
-    table = titled_table(f"{effects[0].title}, against {base}", rows, left=3)
-    print_result(as_json, {"base": base, "cases": [one.document() for one in effects]}, table)
-    if picture:
-        from aircask.analysis.compare.effect_plots import draw_effects
-
-        draw_effects(effects, names, picture)
-        say(f"wrote {picture}")
 
 
 def _amount(value: str, example: str, allow_zero: bool = True) -> float:

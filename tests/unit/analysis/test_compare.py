@@ -290,7 +290,7 @@ def test_the_map_shows_the_plane_of_the_largest_difference_or_the_one_asked_for(
     a, b = ioapi(tmp_path / "base/conc.nc", base), ioapi(tmp_path / "case/conc.nc", case)
     planes, draw = [], maps._figure
     monkeypatch.setattr(
-        maps, "_figure", lambda plane, *rest: planes.append(plane) or draw(plane, *rest)
+        maps, "_figure", lambda grid, pair, *rest: planes.append(pair) or draw(grid, pair, *rest)
     )
     assert "O3, step 3 (2015-12-22 02:00), layer 2" in invoke("base", "case", "--map=a.png").stderr
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
@@ -298,7 +298,7 @@ def test_the_map_shows_the_plane_of_the_largest_difference_or_the_one_asked_for(
     assert all(
         words in (tmp_path / "a.svg").read_text() for words in ("A: base", "B: case", "ppmV")
     )
-    assert [np.argwhere(plane.a - plane.b).tolist() for plane in planes] == [[[4, 5]], [[1, 2]]]
+    assert [np.argwhere(one - other).tolist() for one, other in planes] == [[[4, 5]], [[1, 2]]]
     assert "LAY=1 to 2" in refusal(a, b, "--map=a.svg", "--at=LAY=3")
     assert "does not end in" in refusal(a, b, "--map", b)
     assert "nothing to map" in refusal(*pair(tmp_path, f4([1]), f4([2])), "--map=a.svg")

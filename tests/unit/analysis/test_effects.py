@@ -3,11 +3,14 @@ import re
 
 import numpy as np
 import pytest
-from aircask.analysis.compare.effect_plots import draw_effects
-from aircask.analysis.compare.effects import effects_of
+from aircask.analysis.compare.effects import Family, effects_of
+from aircask.analysis.compare.map import draw_effects
 from aircask.base.errors import InputError
+from aircask.cli import main
+from click.testing import CliRunner
 
 from tests.standins import made_up_netcdf as made_up
+from tests.support.comparing import refusal
 
 
 def ozone(factor=1.0, hours=4, shape=(2, 6, 8)):
@@ -57,7 +60,7 @@ def test_gchps_diagnostics_are_drawn(tmp_path):
         made_up.gchp_diagnostics(tmp_path / name / "a.nc4", ozone(factor, shape=(2, 6, 4, 4)))
     effects = effects_of(tmp_path / "base", [tmp_path / "case"], None, {})
     assert effects[0].document()["percent"] == pytest.approx(25)
-    draw_effects(effects, ["case"], tmp_path / "e.svg")
+    draw_effects(Family(tmp_path / "base", effects), tmp_path / "e.svg")
     assert "Longitude" in (tmp_path / "e.svg").read_text()
 
 
@@ -70,6 +73,7 @@ def test_what_cannot_be_compared_is_refused(tmp_path):
         ("small", "NO2", "no output of .* has NO2"),
         ("gchp", None, "no time in common"),
         ("base", None, "the base case itself"),
+        ("absent", None, "there is no .*absent"),
     ):
         with pytest.raises(InputError, match=words):
             effects_of(base, [tmp_path / case], variable, {})
@@ -92,3 +96,16 @@ def test_compare_and_the_report_show_each_case(tmp_path, aircask):
     page = (tmp_path / "page.html").read_text()
     assert "Cases against base" in page
     assert "Change of the time mean" in page
+
+
+def test_an_output_that_cannot_be_read_is_bad_input_and_spares_the_report(tmp_path, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    base = cmaq_run(tmp_path / "base")
+    case = cmaq_run(tmp_path / "case", 2, parent=base, changes=["x=2"])
+    monkeypatch.setattr("aircask.analysis.compare.effects.refuse_damaged", refuse)
+    assert "Permission denied" in refusal(base, case, "--effect", tmp_path / "e.png")
+    done = CliRunner().invoke(main, ["report", str(tmp_path), "--json"])
+    assert done.exit_code == 0, done.output
+    assert "Branches are not compared: cannot read" in json.loads(done.stdout)["notes"][-1]

@@ -6,7 +6,7 @@ Values are paired by their times, so a branch can be set beside a longer run.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,45 +18,54 @@ import numpy as np
 
 from aircask.analysis.compare import places
 from aircask.analysis.compare.dataset import Array, Variable, is_netcdf, opened, refuse_damaged
-from aircask.analysis.compare.result import matches
+from aircask.analysis.compare.result import matches, unreadable_is_bad_input
 from aircask.base.aside import DATED
 from aircask.base.errors import InputError
 from aircask.base.words import number
 from aircask.formats.record.reader import read_record, record_in
 
 OZONE = ("O3", "SpeciesConcVV_O3", "SpeciesConc_O3", "SPC_O3")
-HEADER = [
-    "Case",
-    "From",
-    "To",
-    "Base's mean",
-    "Case's mean",
-    "Change, %",
-    "Lowest, %",
-    "Highest, %",
-]
+# A table's headings, by the keys of the JSON.
+MEANS = {"base_mean": "Base's mean", "case_mean": "Case's mean"}
+SHARES = {"percent": "Change, %", "lowest_percent": "Lowest, %", "highest_percent": "Highest, %"}
 
 Series = dict[datetime, tuple[Path, int]]  # the file and the record that hold each time
 
 
-@dataclass(frozen=True)
 class Effect:
-    """The fields are means over the times that both runs have."""
+    """Over the times that both runs have: series of the cells' mean, and a field of changes."""
 
-    case: Path
-    variable: str
-    units: str
-    plane: str  # in words
-    times: Sequence[datetime]
-    base_series: Sequence[float]
-    case_series: Sequence[float]
-    base_field: Array
-    case_field: Array
-    files: Sequence[Path]  # the first shows the grid
+    def __init__(
+        self, case: Path, variable: str, base: Series, own: Series, at: Mapping[str, int]
+    ) -> None:
+        self.case, self.variable = case, variable
+        self.times = sorted(base.keys() & own.keys())
+        # The first shows the grid.
+        self.files = list(dict.fromkeys(one[t][0] for one in (base, own) for t in self.times))
+        with opened(self.files[0]) as file:
+            grid = Variable(file.variables[variable])
+            self.shape, self.units = grid.shape[1:], grid.units
+            self.index = _layer(grid, at)
+            _, *layer = places.along(grid, self.index)
+        self.title = ", ".join([f"{variable} {self.units}".strip(), *layer])
 
-    @property
-    def percent(self) -> Array:
-        return percent(self.case_field, self.base_field)
+        sums, means = np.zeros((2, *self.shape[len(self.index) - 1 :])), []
+        for pair in map(np.array, zip(self._planes(base), self._planes(own), strict=True)):
+            sums += pair
+            known = pair[:, np.isfinite(pair).all(axis=0)]
+            means.append(known.mean(axis=1) if known.size else np.full(2, np.nan))
+        self.base_series, self.case_series = np.transpose(means).tolist()
+        base_field, case_field = sums / len(self.times)
+        self.percent = percent(case_field, base_field)
+
+    def _planes(self, series: Series) -> Iterator[Array]:
+        name = self.variable
+        for path, records in groupby((series[time] for time in self.times), lambda one: one[0]):
+            with opened(path) as file:
+                variable = Variable(file.variables[name])
+                if (variable.shape[1:], variable.units) != (self.shape, self.units):
+                    raise InputError(f"{name} in {path} has another grid or units than the base's")
+                yield from (variable.numbers(record, *self.index[1:]) for _, record in records)
 
     def document(self) -> dict[str, Any]:
         cells = self.percent[np.isfinite(self.percent)]
@@ -75,20 +84,36 @@ class Effect:
             "case_series": list(map(_plain, self.case_series)),
         }
 
+
+@dataclass(frozen=True)
+class Family:
+    """Cases, each against one base."""
+
+    base: Path
+    effects: Sequence[Effect]
+    name_of: Callable[[Path], str] = str  # for tables and plots
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for effect in self.effects for file in effect.files]
+
+    def document(self) -> dict[str, Any]:
+        return {"base": str(self.base), "cases": [effect.document() for effect in self.effects]}
+
     @property
     def title(self) -> str:
-        return ", ".join(filter(None, (f"{self.variable} {self.units}".strip(), self.plane)))
+        return f"{self.effects[0].title}, against {self.name_of(self.base)}"
 
-    def row(self, name: str) -> list[str]:
-        keys = self.document()
-        means = (keys["base_mean"], keys["case_mean"])
-        shares = (keys["percent"], keys["lowest_percent"], keys["highest_percent"])
-        return [
-            name,
-            *(f"{time:%Y-%m-%d %H:%M}" for time in (self.times[0], self.times[-1])),
-            *("-" if mean is None else f"{mean:.5g}" for mean in means),
-            *map(number, shares),
-        ]
+    def rows(self) -> list[list[str]]:
+        """With a header. The first three columns are text."""
+        rows = [["Case", "From", "To", *MEANS.values(), *SHARES.values()]]
+        for effect in self.effects:
+            keys = effect.document()
+            span = (f"{time:%Y-%m-%d %H:%M}" for time in (effect.times[0], effect.times[-1]))
+            means = ("-" if keys[key] is None else f"{keys[key]:.5g}" for key in MEANS)
+            shares = (number(keys[key]) for key in SHARES)
+            rows.append([self.name_of(effect.case), *span, *means, *shares])
+        return rows
 
 
 def percent(case: Any, base: Any) -> Array:
@@ -100,6 +125,7 @@ def _plain(value: Any) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
+@unreadable_is_bad_input()
 def effects_of(
     base: Path,
     cases: Sequence[Path],
@@ -112,17 +138,17 @@ def effects_of(
     kinds = _series_in(base, names, exclude)
     effects = []
     for case in cases:
+        own = _series_in(case, names, exclude)
         if case.samefile(base):
             raise InputError(f"{case} is the base case itself", "Name the base once, and first.")
-        own = _series_in(case, names, exclude)
         # Files of one kind, such as ACONC. Their names may differ if the run's name is in them.
         pairs = [(kind, kind) for kind in kinds if kind in own]
         pairs = pairs or [(one, other) for one in kinds for other in own if one[0] == other[0]]
-        common = {pair: sorted(kinds[pair[0]].keys() & own[pair[1]].keys()) for pair in pairs}
+        common = {pair: len(kinds[pair[0]].keys() & own[pair[1]].keys()) for pair in pairs}
         if not any(common.values()):
             raise InputError(f"{base} and {case} have {names[0]} for no time in common")
-        one, other = best = max(common, key=lambda pair: len(common[pair]))
-        effects.append(_effect(case, one[0], common[best], kinds[one], own[other], at))
+        one, other = max(common, key=common.__getitem__)
+        effects.append(Effect(case, one[0], kinds[one], own[other], at))
     return effects
 
 
@@ -174,36 +200,11 @@ def _times(variable: Variable) -> list[datetime]:
     return []
 
 
-def _effect(
-    case: Path, name: str, times: list[datetime], base: Series, own: Series, at: Mapping[str, int]
-) -> Effect:
-    with opened(base[times[0]][0]) as file:
-        variable = Variable(file.variables[name])
-        if variable.dimensions[0].casefold() in {*map(str.casefold, at)}:
-            raise InputError("--effect covers all the times", "Give --at only a layer.")
-        # GCHP's restart files count their levels from the top.
-        is_top_down = places.grid_of(variable) == "stacked faces"
-        surface = [length - 1 if is_top_down else 0 for length in variable.shape]
-        index = places.chosen_plane(variable, surface, at)
-        words = ", ".join([*places.along(variable, index)][1:])
-        shape, units = variable.shape[1:], variable.units
-
-    def planes(series: Series) -> Iterator[Array]:
-        for path, records in groupby((series[time] for time in times), key=lambda one: one[0]):
-            with opened(path) as file:
-                variable = Variable(file.variables[name])
-                if (variable.shape[1:], variable.units) != (shape, units):
-                    raise InputError(f"{name} in {path} has another grid or units than the base's")
-                yield from (variable.numbers(record, *index[1:]) for _, record in records)
-
-    sums, means = np.zeros((2, *shape[len(index) - 1 :])), []
-    for pair in map(np.array, zip(planes(base), planes(own), strict=True)):
-        sums += pair
-        known = pair[:, np.isfinite(pair).all(axis=0)]
-        means.append(known.mean(axis=1) if known.size else np.full(2, np.nan))
-    files = list(dict.fromkeys(series[time][0] for series in (base, own) for time in times))
-    base_series, case_series = np.transpose(means).tolist()
-    base_field, case_field = sums / len(times)
-    return Effect(
-        case, name, units, words, times, base_series, case_series, base_field, case_field, files
-    )
+def _layer(variable: Variable, at: Mapping[str, int]) -> list[int]:
+    """The index of the plane that is asked for, at any time."""
+    if variable.dimensions[0].casefold() in {*map(str.casefold, at)}:
+        raise InputError("--effect covers all the times", "Give --at only a layer.")
+    # GCHP's restart files count their levels from the top.
+    is_top_down = places.grid_of(variable) == "stacked faces"
+    surface = [length - 1 if is_top_down else 0 for length in variable.shape]
+    return places.chosen_plane(variable, surface, at)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
+from aircask.base.errors import InputError
 from aircask.base.words import columns, counted, printable, some
 
 # "unknown": no difference was found, but something that could hold one could not be looked at.
@@ -42,6 +44,15 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
     """With or without its folder or group."""
     spellings = (name, name.rpartition("/")[2])
     return any(one == p or fnmatchcase(one, p) for one in spellings for p in patterns)
+
+
+@contextmanager
+def unreadable_is_bad_input() -> Iterator[None]:
+    """The status of any other error, 1, would say that the runs are different."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -18,6 +18,7 @@ from aircask.analysis.compare.result import (
     Verdict,
     matches,
     passed_over,
+    unreadable_is_bad_input,
     worst,
 )
 from aircask.base.checksums import checksums
@@ -34,25 +35,23 @@ Remark = tuple[Verdict, str]  # a sentence, with the best verdict that it allows
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
 
 
+@unreadable_is_bad_input()
 def compare(a: Path, b: Path, options: Options) -> Comparison:
-    try:
-        kinds = _kind(a), _kind(b)
-        # Two names would mislead, and a run has nothing but shared files to compare with itself.
-        if a.samefile(b) and (a != b or kinds[0] in RUNS):
-            raise InputError(f"{a} and {b} are one and the same {kinds[0]}", "Name two.")
-        if RUNS.issuperset(kinds):
-            comparison = _compare_runs(Side("A", a), Side("B", b), options)
-        elif kinds[0] == kinds[1]:
-            name = a.name if a.name == b.name else f"{a.name} and {b.name}"
-            files = [compare_files(name, a, b, options)]
-            comparison = Comparison(*_judged(files, []), files)
-        else:
-            raise InputError(
-                f"{a} is a {kinds[0]}, and {b} is a {kinds[1]}",
-                "Name two files of one kind, or two records or folders.",
-            )
-    except OSError as error:  # status 1 would say that they are different
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    kinds = _kind(a), _kind(b)
+    # Two names would mislead, and a run has nothing but shared files to compare with itself.
+    if a.samefile(b) and (a != b or kinds[0] in RUNS):
+        raise InputError(f"{a} and {b} are one and the same {kinds[0]}", "Name two.")
+    if RUNS.issuperset(kinds):
+        comparison = _compare_runs(Side("A", a), Side("B", b), options)
+    elif kinds[0] == kinds[1]:
+        name = a.name if a.name == b.name else f"{a.name} and {b.name}"
+        files = [compare_files(name, a, b, options)]
+        comparison = Comparison(*_judged(files, []), files)
+    else:
+        raise InputError(
+            f"{a} is a {kinds[0]}, and {b} is a {kinds[1]}",
+            "Name two files of one kind, or two records or folders.",
+        )
     _refuse_idle_patterns(comparison, options)
     return comparison
 

@@ -3,27 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from aircask.base.errors import InputError
 from aircask.formats.record import DEFAULT_NAME
 from aircask.formats.record.types import Record
 
-if TYPE_CHECKING:  # numpy and netCDF
-    from aircask.analysis.compare.effects import Effect
 
-
-@dataclass(frozen=True)
-class Family:
-    base: Path  # of its record, as are the cases
-    effects: "list[Effect]"
-    problem: str = ""
-
-
-def families_of(contents: Mapping[Path, object], variable: str | None) -> Iterator[Family]:
-    """The base is a branch from the same restart without changes, or else the parent."""
+def bases_and_cases(contents: Mapping[Path, object]) -> Iterator[tuple[Path, list[Path]]]:
+    """Of records. The base is a branch from the same restart without changes, or the parent."""
     records = {
         path: one
         for path, one in contents.items()
@@ -37,14 +24,9 @@ def families_of(contents: Mapping[Path, object], variable: str | None) -> Iterat
             siblings[parent.path, parent.at][path] = parent.changes
     by_folder = {os.path.realpath(one.workdir or "/"): path for path, one in records.items()}
     for (folder, _), changes in siblings.items():
-        from aircask.analysis.compare.effects import effects_of
-
         # What all have in common, such as other nodes, makes none of them a case.
         common = set.intersection(*map(set, changes.values())) if len(changes) > 1 else set()
         unchanged = (path for path, own in changes.items() if not set(own) - common)
         base = next(unchanged, None) or by_folder.get(os.path.realpath(folder))
         if base and (cases := [path for path in changes if path != base]):
-            try:
-                yield Family(base, effects_of(base, cases, variable, {}))
-            except InputError as error:
-                yield Family(base, [], str(error))
+            yield base, cases

@@ -33,10 +33,7 @@ def as_json(report: Report) -> Any:
             for case in report.cases
             for curve in case.curves
         ],
-        "branches": [
-            {"base": str(family.base), "cases": [effect.document() for effect in family.effects]}
-            for family in report.families
-        ],
+        "branches": [family.document() for family in report.families],
         "findings": [asdict(finding) for finding in report.findings],
         "published": [_study(study) for study in report.studies],
         "notes": list(report.notes),

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from aircask.analysis import style
-from aircask.analysis.report import plots, storage_plots, text
+from aircask.analysis.report import plots, text
 from aircask.analysis.report.report import Report
 from aircask.base.paths import write_atomically
 from aircask.base.words import counted, printable
@@ -54,7 +54,7 @@ def write_page(report: Report, page: Path | None, plot_folder: Path | None) -> l
         for section in sections:
             files |= {plot_folder / f"{name}.svg": svg for name, (svg, _) in section.plots.items()}
     sources = [*report.files.contents, *(Path(log) for run in report.runs for log in run.log_paths)]
-    sources += [file for one in report.families for effect in one.effects for file in effect.files]
+    sources += [file for family in report.families for file in family.files]
     for path, content in files.items():
         write_atomically(path, content, sources)
     return list(files)
@@ -84,12 +84,11 @@ def _sections(report: Report) -> list[Section]:
             sections[-1].plots[name] = svg, CAPTIONS[kind] + remark
 
     for family in report.families:
-        from aircask.analysis.compare import effect_plots
+        from aircask.analysis.compare.map import effects_figure
 
-        title = f"Cases against {report.folder_of(family.base)}"
-        if add(title, title, [text.effects_table(report, family)]):
-            cases = [report.folder_of(effect.case) for effect in family.effects]
-            draw("effects", effect_plots.figure(family.effects, cases))
+        title = f"Cases against {family.name_of(family.base)}"
+        if add(title, title, [text.Table(family.title, family.rows(), 3)]):
+            draw("effects", effects_figure(family))
     for case in report.cases:
         if add(case.title, case.title, [text.scaling_table(case), text.components_table(case)]):
             more = len(case.curves) - plots.MAX_CURVES
@@ -105,7 +104,7 @@ def _sections(report: Report) -> list[Section]:
             if add(title, run.path, text.detail_tables(run)):
                 draw("profile", plots.profile(profile))
         if run.storage and add(f"Folders: {names[run.path]}", run.path, [text.storage_table(run)]):
-            draw("storage", storage_plots.figure(run.storage))
+            draw("storage", plots.storage(run.storage))
     benchmarks = [run for run in report.runs if run.sweeps or run.figures]
     if benchmarks:
         found = []

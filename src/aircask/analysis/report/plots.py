@@ -1,29 +1,32 @@
-"""The plots of a report: scaling, time by process, cost, MPI profiles and benchmarks."""
+"""The plots of a report: scaling, time by process, cost, MPI profiles, benchmarks and storage."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import cycle, pairwise
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from aircask.analysis import style
 from aircask.analysis.report.curves import Case, Curve
 from aircask.analysis.report.run import OTHER
 from aircask.analysis.report.text import MAX_CALLS, component_names
-from aircask.base.words import size
+from aircask.base.words import number, printable, size
 from aircask.formats.log import Profile, Sweep
+from aircask.formats.storage import PATTERNS, Folder, kind_of
 
 MAX_CURVES = len(style.MARKERS)
 MAX_BARS = 24
-MAX_SWEEPS = len(style.COLOURS)
+MAX_PANELS, MAX_SWEEPS = 12, 24  # after that many, a colour would meet its marker again
 # Where a marker's label may stand, in points from it.
 CORNERS = ((8, 8), (-8, -9), (-9, 8), (8, -9), (0, 11), (0, -12), (-12, 0))
+
+Points = dict[int, float]  # by message size
 
 
 def _look(case: Case, index: int) -> dict[str, Any]:
@@ -149,7 +152,7 @@ def components(case: Case) -> Figure | None:
     seconds.set_yticks(rows, [f"{point.ranks:,}" for _, point in bars])
     seconds.set(title="(a) Time by process", xlabel="Seconds", ylabel="MPI ranks")
     seconds.set_ylim(rows[-1] + 0.6, -0.5)
-    seconds.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    seconds.xaxis.set_major_formatter(style.PLAIN)
     shares.set(title="(b) Share of the run", xlim=(0, 1))
     shares.xaxis.set_major_formatter(PercentFormatter(1))
     labels = [
@@ -180,7 +183,7 @@ def cost(case: Case, deadline: float | None) -> Figure | None:
         if deadline:
             axes.axvline(deadline, color=style.GUIDE, linestyle=":", linewidth=1.2)
         axes.set(title=title, xlabel="Days per simulated year", ylabel="USD per simulated year")
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+        axes.yaxis.set_major_formatter(style.PLAIN)
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     panels[0].set_xlim(0, 1.03 * panels[0].get_xlim()[1])
     for axes, lines in zip(panels, markets.values(), strict=True):
@@ -259,66 +262,77 @@ def profile(times: Profile) -> Figure:
 
 def sweeps(by_run: Mapping[str, Sequence[Sweep]]) -> Figure | None:
     """One MPI's tests share a panel for each unit. Several MPIs or runs share one for each test."""
-    lines: dict[tuple[str, str], dict[str, dict[int, float]]] = defaultdict(dict)
+    if not (found := list(_sweep_lines(by_run))):
+        return None
+    is_one_mpi = len({owner for _, _, owner, _ in found}) == 1
+    panels: dict[tuple[str, str], dict[str, Points]] = defaultdict(dict)
+    for test, unit, owner, points in found:
+        if is_one_mpi:
+            panels["Time" if unit == "us" else "Bandwidth", unit][test] = points
+        else:
+            panels[test, unit][owner] = points
+    shown = list(panels.items())[:MAX_PANELS]
+    names = list(dict.fromkeys(name for _, lines in shown for name in lines))[:MAX_SWEEPS]
+    looks: dict[str, dict[str, Any]] = {
+        name: {"color": colour, "marker": marker, "markersize": 3.5}
+        for name, colour, marker in zip(names, cycle(style.COLOURS), cycle(style.MARKERS))
+    }
+    columns = min(len(shown), 3)
+    rows = math.ceil(len(shown) / columns)
+    figure = style.new_figure(2.7 * rows + 0.2 * len(names))
+    for place, ((title, unit), lines) in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        for name in filter(lines.__contains__, names):
+            axes.plot(list(lines[name]), list(lines[name].values()), **looks[name])
+        largest = max(map(max, lines.values()))
+        ticks = [1 << power for power in range(0, largest.bit_length(), 5)]
+        style.log_x(axes, ticks, [size(tick) for tick in ticks])
+        style.plain_log_y(axes)
+        ylabel = "\N{MICRO SIGN}s" if unit == "us" else unit
+        axes.set(title=style.label(title, 36), xlabel="Message size", ylabel=ylabel)
+    handles = [Line2D([], [], **look) for look in looks.values()]
+    labels = [style.label(name, 48) for name in names]
+    figure.legend(handles, labels, loc="outside lower center", ncols=3)
+    return figure
+
+
+def _sweep_lines(by_run: Mapping[str, Sequence[Sweep]]) -> Iterator[tuple[str, str, str, Points]]:
+    """Each with its test, its unit and whose it is."""
     for run, found in by_run.items():
         seen: Counter[tuple[str, str]] = Counter()
         for sweep in found:
             seen[sweep.name, sweep.mpi] += 1
             count = seen[sweep.name, sweep.mpi]  # a log may hold a test several times
-            name = sweep.name + f" ({count})" * (count > 1)
+            test = sweep.name + f" ({count})" * (count > 1)
             points = {bytes_: value for bytes_, value in sweep.by_size.items() if bytes_ and value}
             whose = [sweep.mpi, style.label(run, 28) * (len(by_run) > 1)]
             if len(points) > 1:
-                lines[name, sweep.unit][", ".join(filter(None, whose))] = points
-    owners = list(dict.fromkeys(whose for own in lines.values() for whose in own))
-    if len(owners) > 1:
-        return _sweeps_by_test(dict(list(lines.items())[:MAX_SWEEPS]), owners[:MAX_CURVES])
-    units: dict[str, dict[str, dict[int, float]]] = {"us": {}, "MB/s": {}}
-    for (name, unit), own in lines.items():
-        if len(units[unit]) < MAX_SWEEPS:
-            units[unit][name] = own[owners[0]]
-    if not (units := {unit: own for unit, own in units.items() if own}):
-        return None
-    figure = style.new_figure(3.4 + 0.2 * max(map(len, units.values())))
-    panels = figure.subplots(1, len(units), squeeze=False)[0]
-    for axes, (unit, own) in zip(panels, units.items(), strict=True):
-        handles = [
-            axes.plot(list(points), list(points.values()), color=colour, marker="o", ms=3)[0]
-            for colour, points in zip(style.COLOURS, own.values(), strict=False)
-        ]
-        _by_size(axes, "Time" if unit == "us" else "Bandwidth", unit, own.values(), 4)
-        names = [style.label(name, 64) for name in own]
-        axes.legend(handles, names, loc="upper left", bbox_to_anchor=(0, -0.2))
+                yield test, sweep.unit, ", ".join(filter(None, whose)), points
+
+
+def storage(folders: Sequence[Folder]) -> Figure:
+    """A panel for each pattern, and in it a bar for each folder."""
+    figure = style.new_figure(1.9 + 0.85 * len(folders))
+    panels = figure.subplots(2, 3, sharey=True).flat
+    for axes, (key, pattern) in zip(panels, PATTERNS.items(), strict=True):
+        for row, (folder, colour) in enumerate(zip(folders, style.COLOURS, strict=False)):
+            rounds, rate = folder.rounds.get(key, [0]), folder.rate(key)
+            axes.barh(row, rate or 0, 0.62, color=colour)
+            axes.hlines(row, min(rounds), max(rounds), color="black", linewidth=1)
+            text = number(rate) if rate else "not measured"
+            axes.annotate(text, (max(rounds), row), (4, 0), textcoords="offset points", va="center")
+        axes.set(title=pattern.name, xlabel=f"{pattern.unit}; {pattern.meaning}")
+        axes.set_xlim(0, 1.3 * axes.get_xlim()[1])
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter(style.PLAIN)
+        axes.grid(visible=False, axis="y")
+    names = [f"{_shortened(folder.path)}\n{style.label(kind_of(folder), 30)}" for folder in folders]
+    figure.axes[0].set_yticks(range(len(folders)), names)
+    figure.axes[0].invert_yaxis()
     return figure
 
 
-def _sweeps_by_test(
-    lines: Mapping[tuple[str, str], Mapping[str, dict[int, float]]], owners: Sequence[str]
-) -> Figure:
-    looks: dict[str, dict[str, Any]] = {
-        owner: {"color": colour, "marker": marker, "markersize": 3.5}
-        for owner, colour, marker in zip(owners, style.COLOURS, style.MARKERS, strict=False)
-    }
-    columns = min(len(lines), 3)
-    rows = math.ceil(len(lines) / columns)
-    figure = style.new_figure(2.7 * rows + 0.2 * len(owners))
-    for place, ((name, unit), own) in enumerate(lines.items(), 1):
-        axes = figure.add_subplot(rows, columns, place)
-        for owner in (owner for owner in owners if owner in own):
-            axes.plot(list(own[owner]), list(own[owner].values()), **looks[owner])
-        _by_size(axes, style.label(name, 36), unit, own.values(), 5)
-    handles = [Line2D([], [], **look) for look in looks.values()]
-    names = [style.label(owner, 48) for owner in owners]
-    figure.legend(handles, names, loc="outside lower center", ncols=3)
-    return figure
-
-
-def _by_size(
-    axes: Axes, title: str, unit: str, lines: Iterable[Mapping[int, float]], tick_step: int
-) -> None:
-    largest = max(map(max, lines))
-    ticks = [1 << power for power in range(0, largest.bit_length(), tick_step)]
-    style.log_x(axes, ticks, [size(tick) for tick in ticks])
-    style.plain_log_y(axes)
-    ylabel = "\N{MICRO SIGN}s" if unit == "us" else unit
-    axes.set(title=title, xlabel="Message size", ylabel=ylabel)
+def _shortened(path: str, width: int = 30) -> str:
+    """Long paths differ at either end."""
+    path, half = printable(path), width // 2
+    return path if len(path) <= width else f"{path[:half]}\N{HORIZONTAL ELLIPSIS}{path[-half:]}"

@@ -3,14 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aircask.analysis.logs import MODELS
-from aircask.analysis.report.branches import Family, families_of
+from aircask.analysis.report.branches import bases_and_cases
 from aircask.analysis.report.curves import Case, Curve, Point, can_be_compared, cases_of
 from aircask.analysis.report.published import Study, find_study, studies
 from aircask.analysis.report.run import OTHER, Run
@@ -19,6 +19,9 @@ from aircask.base.errors import InputError
 from aircask.base.words import counted, number, size, usd
 from aircask.formats.log import Profile, Traits
 from aircask.formats.storage import advice
+
+if TYPE_CHECKING:  # numpy and netCDF
+    from aircask.analysis.compare.effects import Family
 
 # Repeats of a run differ by a few percent, so smaller changes are not worth a sentence.
 NOISE = 0.03
@@ -35,18 +38,27 @@ class Finding:
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Report:
     runs: Sequence[Run]
     cases: Sequence[Case]
     studies: Sequence[Study]
     findings: Sequence[Finding]
-    notes: Sequence[str]
+    notes: list[str]
     deadline: float | None
     files: Files
-    families: Sequence[Family] = ()
+    families: "list[Family]" = field(default_factory=list)
 
-    def folder_of(self, record: Path) -> str:
+    def add_family(self, base: Path, cases: Sequence[Path], variable: str | None) -> None:
+        from aircask.analysis.compare.effects import Family, effects_of
+
+        try:
+            effects = effects_of(base, cases, variable, {})
+            self.families.append(Family(base, effects, self._folder_of))
+        except InputError as error:
+            self.notes.append(f"Branches are not compared: {error}")
+
+    def _folder_of(self, record: Path) -> str:
         return os.path.dirname(self.names[str(record)]) or record.absolute().parent.name  # noqa: PTH120
 
     @cached_property
@@ -80,10 +92,10 @@ def make_report(
     cases = cases_of(runs, shown)
     findings = list(_findings(runs, cases, deadline))
     notes = list(dict.fromkeys(_notes(runs, overrides)))
-    families = list(families_of(files.contents, variable))
-    notes += [f"Branches are not compared: {one.problem}" for one in families if one.problem]
-    compared = [one for one in families if one.effects]
-    return Report(runs, cases, shown, findings, notes, deadline, files, compared)
+    report = Report(runs, cases, shown, findings, notes, deadline, files)
+    for base, branches in bases_and_cases(files.contents):
+        report.add_family(base, branches, variable)
+    return report
 
 
 def _relates(study: Study, runs: Sequence[Run]) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from aircask.analysis.logs import MODELS
-from aircask.analysis.report.branches import Family
 from aircask.analysis.report.curves import Case
 from aircask.analysis.report.published import Study, published_links
 from aircask.analysis.report.report import Report
@@ -22,11 +21,11 @@ Row = list[str]
 class Table:
     """Without the columns that have nothing to say. All but the first few hold numbers."""
 
-    def __init__(self, title: str, header: Row, rows: list[Row], text_columns: int = 1) -> None:
-        kept = [at for at in range(len(header)) if any(row[at] != "-" for row in rows)]
+    def __init__(self, title: str, rows: list[Row], text_columns: int = 1) -> None:
+        """The first row is the header."""
+        kept = [at for at in range(len(rows[0])) if any(row[at] != "-" for row in rows[1:])]
         self.title = title
-        self.header = [header[at] for at in kept]
-        self.rows = [[row[at] for at in kept] for row in rows]
+        self.header, *self.rows = ([row[at] for at in kept] for row in rows)
         self.text_columns = sum(at < text_columns for at in kept)
 
     def as_text(self) -> str:
@@ -41,7 +40,7 @@ def as_text(report: Report) -> str:
         if sum(len(curve.points) for curve in case.curves) > 1:
             tables.append(scaling_table(case, f": {case.title}"))
         tables.append(components_table(case, f": {case.title}"))
-    tables += [effects_table(report, family) for family in report.families]
+    tables += [Table(family.title, family.rows(), 3) for family in report.families]
     for run in report.runs:
         tables += detail_tables(run, f": {names[run.path]}")
         tables.append(storage_table(run, f": {names[run.path]}"))
@@ -86,23 +85,19 @@ def runs_table(report: Report) -> Table:
         ]
         for run in report.runs
     ]
-    return Table("Runs", header, rows, text_columns=4)
+    return Table("Runs", [header, *rows], text_columns=4)
 
 
 def shares_table(report: Report) -> Table:
     """Of each run of a model, and of any other whose record names a file system."""
-    rows = []
+    rows = [["Run", "Inputs on", "Outputs on", "Input", "Output"]]
     for run in report.runs:
         kinds = (run.input_filesystem, run.output_filesystem)
         if run.model in MODELS or any(kinds):
-            shares = (
-                f"{x:.1%}" if x is not None else "" for x in (run.input_share, run.output_share)
-            )
-            rows.append(
-                [report.names[run.path], *(cell or "unknown" for cell in (*kinds, *shares))]
-            )
-    header = ["Run", "Inputs on", "Outputs on", "Input", "Output"]
-    return Table("Share of the wall time in input and output", header, rows, 3)
+            shares = ("" if x is None else f"{x:.1%}" for x in (run.input_share, run.output_share))
+            cells = (cell or "unknown" for cell in (*kinds, *shares))
+            rows.append([report.names[run.path], *cells])
+    return Table("Share of the wall time in input and output", rows, 3)
 
 
 def scaling_table(case: Case, title_end: str = "") -> Table:
@@ -122,20 +117,20 @@ def scaling_table(case: Case, title_end: str = "") -> Table:
         for curve in case.curves
         for index, point in enumerate(curve.points)
     ]
-    return Table(f"Scaling and cost{title_end}", header, rows)
+    return Table(f"Scaling and cost{title_end}", [header, *rows])
 
 
 def components_table(case: Case, title_end: str = "") -> Table:
     timed = [(curve, p.run) for curve in case.subject for p in curve.points if p.run.times]
     names = component_names([run for _, run in timed])
     several = len({curve.name for curve, _ in timed}) > 1
-    rows, previous = [], None
+    rows, previous = [["Series", "Ranks", *names]], None
     for curve, run in timed:
         series = "" if curve is previous else curve.name
         times = [number(run.times.get(name), 2) for name in names]
         rows.append([series if several else "-", _count(run.ranks), *times])
         previous = curve
-    return Table(f"Seconds by process{title_end}", ["Series", "Ranks", *names], rows)
+    return Table(f"Seconds by process{title_end}", rows)
 
 
 def component_names(runs: Sequence[Run]) -> list[str]:
@@ -160,7 +155,7 @@ def printed_costs_table(study: Study) -> Table:
         for cost in study.costs
     ]
     title = f"The cost table of {study.label}: from its inputs, and as printed"
-    return Table(title, [*header, "Days/year", "printed"], rows)
+    return Table(title, [[*header, "Days/year", "printed"], *rows])
 
 
 def detail_tables(run: Run, title_end: str = "") -> list[Table]:
@@ -174,24 +169,24 @@ def detail_tables(run: Run, title_end: str = "") -> list[Table]:
         by_size = "Mean message, up to" if profile.sizes_are_means else "Message, up to"
         for title, key, times in (("call", "Call", calls), ("message size", by_size, sizes)):
             rows = [[name, number(seconds), f"{seconds / total:.1%}"] for name, seconds in times]
-            tables.append(Table(f"MPI time by {title}{title_end}", [key, *header], rows))
+            tables.append(Table(f"MPI time by {title}{title_end}", [[key, *header], *rows]))
     if mpis := list(dict.fromkeys(figure.mpi for figure in run.figures if figure.mpi)):
         values = {(one.name, one.unit, one.mpi): one.value for one in run.figures}
         keys = dict.fromkeys(key[:2] for key in values)
-        rows = [[*key, *(number(values.get((*key, mpi))) for mpi in mpis)] for key in keys]
-        return [*tables, Table(f"MPIs side by side{title_end}", ["Test", "Unit", *mpis], rows, 2)]
+        rows = [["Test", "Unit", *mpis]]
+        rows += ([*key, *(number(values.get((*key, mpi))) for mpi in mpis)] for key in keys)
+        return [*tables, Table(f"MPIs side by side{title_end}", rows, 2)]
     rows = [_sweep_row(sweep) for sweep in run.sweeps]
     titles = ("By message size", "Summary") if run.model == "bench" else ("OSU", "HPCC")
     header = ["Test", "Unit", "Smallest", "Result", "Largest", "Result"]
-    tables.append(Table(titles[0] + title_end, header, rows, 2))
+    tables.append(Table(titles[0] + title_end, [header, *rows], 2))
     rows = [[figure.name, figure.unit, number(figure.value)] for figure in run.figures]
-    tables.append(Table(titles[1] + title_end, ["Test", "Unit", "Result"], rows, 2))
+    tables.append(Table(titles[1] + title_end, [["Test", "Unit", "Result"], *rows], 2))
     return [table for table in tables if table.rows]
 
 
 def storage_table(run: Run, title_end: str = "") -> Table:
-    header, *rows = storage.table(run.storage)
-    return Table(f"Storage {storage.UNITS}{title_end}", header, rows, 2)
+    return Table(f"Storage {storage.UNITS}{title_end}", storage.table(run.storage), 2)
 
 
 def _sweep_row(sweep: Sweep) -> Row:
@@ -202,16 +197,8 @@ def _sweep_row(sweep: Sweep) -> Row:
 
 
 def links_table() -> Table:
-    header = ["Link", "Source", "Latency, us", "Random ring, us", "Bandwidth, MB/s"]
-    rows = []
+    rows = [["Link", "Source", "Latency, us", "Random ring, us", "Bandwidth, MB/s"]]
     for link in published_links():
         figures = (link.latency_us, link.ring_latency_us, link.bandwidth_mb_s)
         rows.append([link.name, link.source, *("-" if n is None else f"{n:,g}" for n in figures)])
-    return Table("Published links between two nodes", header, rows, 2)
-
-
-def effects_table(report: Report, family: Family) -> Table:
-    from aircask.analysis.compare.effects import HEADER
-
-    title = f"{family.effects[0].title}, against {report.folder_of(family.base)}"
-    return Table(title, HEADER, [one.row(report.folder_of(one.case)) for one in family.effects], 3)
+    return Table("Published links between two nodes", rows, 2)
