@@ -12,7 +12,7 @@ from typing import Literal
 
 from aircask.analysis.logs import MODELS, REPEATS, read_log
 from aircask.analysis.report.run import Run
-from aircask.analysis.report.runs import Overrides, priced
+from aircask.analysis.report.runs import Pricing
 from aircask.base.aside import DATED
 from aircask.base.errors import InputError, UnknownFileError, tolerated
 from aircask.base.text import read_text
@@ -61,31 +61,26 @@ class Standing:
 
 
 def standings(paths: Sequence[Path], price: float | None = None) -> list[Standing]:
-    found: dict[str, tuple[Standing, list[Run]]] = {}
+    pricing = Pricing(price=price)
+    found: dict[str, Standing] = {}
     for given in paths:
         if not os.path.exists(given):  # noqa: PTH110  (Path.exists raises on a closed parent)
             raise InputError(f"there is no {given}")
-        for path, standing, jobs in _under(given):
-            found.setdefault(os.path.realpath(path), (standing, jobs))
-    # All at once, so that the prices are looked up once.
-    jobs = [replace(job, path=key) for key, (_, own) in found.items() for job in own]
-    for job in priced(jobs, Overrides(price=price)):
-        if (cost := job.cost(job.price)) is not None:
-            standing = found[job.path][0]
-            standing.cost_usd = (standing.cost_usd or 0) + cost
-    return [standing for standing, _ in found.values()]
+        for standing in _under(given, pricing):
+            found.setdefault(os.path.realpath(standing.path), standing)
+    return list(found.values())
 
 
-def _under(top: Path) -> Iterator[tuple[Path, Standing, list[Run]]]:
+def _under(top: Path, pricing: Pricing) -> Iterator[Standing]:
     """Where aircask has run nothing, there may be logs of runs that were made by hand."""
     if top.suffix == ".toml" and not top.is_dir():
         rundir = top.parent / Path(str(read_toml(top).get("rundir", "."))).expanduser()
-        found = _of_folder(rundir, os.listdir(rundir)) if rundir.is_dir() else None  # noqa: PTH208
-        yield rundir, *(found or (Standing(str(rundir), "new"), []))
+        names = os.listdir(rundir) if rundir.is_dir() else []  # noqa: PTH208
+        yield _of_folder(rundir, names, pricing) or Standing(str(rundir), "new")
         return
     if not top.is_dir():
         is_record = top.name.endswith((".json", ".json.gz"))
-        yield (top, *_of_record(top, top)) if is_record else (top, _of_log(top), [])
+        yield _of_record(top, top, pricing) if is_record else _of_log(top)
         return
     logs, has_runs = [], False
     for folder, subfolders, names in os.walk(top):
@@ -93,29 +88,26 @@ def _under(top: Path) -> Iterator[tuple[Path, Standing, list[Run]]]:
         subfolders[:] = sorted(
             n for n in subfolders if not (n[0] == "." or _SET_ASIDE.fullmatch(n))
         )
-        if found := _of_folder(here, names):
+        if standing := _of_folder(here, names, pricing):
             has_runs = True
-            yield here, *found
+            yield standing
         elif not has_runs:
-            logs += [
-                here / n for n in sorted(names) if _LOG.fullmatch(n) and not n.startswith(REPEATS)
-            ]
+            logs += [here / name for name in sorted(names) if _LOG.fullmatch(name)]
     for log in () if has_runs else logs:
         with tolerated(InputError):
-            yield log, _of_log(log), []
+            if not log.name.startswith(REPEATS):
+                yield _of_log(log)
 
 
-def _of_folder(folder: Path, names: Sequence[str]) -> tuple[Standing, list[Run]] | None:
+def _of_folder(folder: Path, names: Sequence[str], pricing: Pricing) -> Standing | None:
     record = record_in(folder)
-    standing, jobs = Standing(str(folder), "new"), list[Run]()
-    if record:
-        try:
-            standing, jobs = _of_record(record, folder)
-        except (InputError, OSError) as error:
-            return Standing(str(folder), "unreadable", error=str(error)), []
+    try:
+        standing = _of_record(record, folder, pricing) if record else Standing(str(folder), "new")
+    except (InputError, OSError) as error:
+        return Standing(str(folder), "unreadable", error=str(error))
     if standing.state not in ("running", "stalled", "completed") and _waits(folder, names, record):
-        return replace(standing, state="submitted", error=None), jobs
-    return (standing, jobs) if record or ("job.toml" in names and _is_ready(folder)) else None
+        return replace(standing, state="submitted", error=None)
+    return standing if record or ("job.toml" in names and _is_ready(folder)) else None
 
 
 def _waits(folder: Path, names: Sequence[str], record: Path | None) -> bool:
@@ -135,7 +127,7 @@ def _is_ready(folder: Path) -> bool:
     return False
 
 
-def _of_record(path: Path, name: Path) -> tuple[Standing, list[Run]]:
+def _of_record(path: Path, name: Path, pricing: Pricing) -> Standing:
     record = read_record(path)
     standing = Standing(str(name), record.status, record.model, error=record.error)
     segment = record.segments[-1] if record.segments else None
@@ -154,38 +146,28 @@ def _of_record(path: Path, name: Path) -> tuple[Standing, list[Run]]:
     elif segment and segment.log and record.model in MODELS:
         _add_progress(standing, record, path.parent / segment.log)
     standing.steps_left = sum(step.status != "completed" for step in record.after)
-    failed = (step for step in record.after if step.status == "failed")
-    failures = (
-        step.failure if step.error else f"{step.failure}: {step.command}" for step in failed
-    )
-    standing.error = standing.error or next(failures, None)
-    jobs = [
-        Run(
-            one.model,
-            one.status,
-            nodes=one.nodes,
-            wall_seconds=one.wall_seconds,
-            instance=one.instance,
-        )
-        for one in _with_earlier_jobs(record)
-    ]
-    return standing, jobs
+    failed = next((step for step in record.after if step.status == "failed"), None)
+    if failed and not standing.error:
+        standing.error = failed.failure if failed.error else f"{failed.failure}: {failed.command}"
+    for one in _with_earlier_jobs(record):
+        job = Run(one.model, one.status, wall_seconds=one.wall_seconds, nodes=one.nodes)
+        job = pricing.priced(replace(job, instance=one.instance))
+        if (cost := job.cost(job.price)) is not None:
+            standing.cost_usd = (standing.cost_usd or 0) + cost
+    return standing
 
 
 def _with_earlier_jobs(record: Record) -> Iterator[Record]:
     """Back to the one that began the run. Their records have been moved aside."""
     yield record
-    earlier = None
-    while record.segments and record.segments[0].days_before:
-        if earlier is None:
-            earlier = sorted(record.source.parent.glob(f"{Path(DEFAULT_NAME).stem}.*Z-*.json"))
-        try:
-            record = read_record(earlier.pop())
-            while not record.segments:  # it failed before it started the model
-                record = read_record(earlier.pop())
-        except (IndexError, InputError):
-            return
-        yield record
+    if record.segments and record.segments[0].days_before:
+        aside = record.source.parent.glob(f"{Path(DEFAULT_NAME).stem}.*Z-*.json")
+        with tolerated(InputError):
+            for earlier in map(read_record, sorted(aside, reverse=True)):
+                if earlier.segments:  # or it failed before it started the model
+                    yield earlier
+                    if not earlier.segments[0].days_before:
+                        return
 
 
 def _add_progress(standing: Standing, record: Record, log: Path) -> None:
@@ -215,13 +197,9 @@ def _add_progress(standing: Standing, record: Record, log: Path) -> None:
         standing.eta_seconds = max(((span[1] - now) / pace + later) / SECOND, 0)
 
 
-def _moments(period: Period | None) -> tuple[datetime, datetime] | None:
-    if not period:
-        return None
-    start, end = (
-        datetime.fromisoformat(one).replace(tzinfo=None) for one in (period.start, period.end)
-    )
-    return start, end
+def _moments(period: Period | None) -> list[datetime]:
+    ends = (period.start, period.end) if period else ()
+    return [datetime.fromisoformat(end).replace(tzinfo=None) for end in ends]
 
 
 def _pace_of_whole_segments(record: Record) -> float | None:
@@ -268,10 +246,8 @@ def _of_log(path: Path) -> Standing:
         raise UnknownFileError(f"{path} is not a record, nor the log of a model's run")
     standing = Standing(str(path), log.status, log.model)
     if position := _position(log.model, "".join(deque(text_blocks(path), BLOCKS_KEPT))):
-        standing.model_time, standing.days_per_day = (
-            position.time.isoformat(),
-            position.days_per_day,
-        )
+        standing.model_time = position.time.isoformat()
+        standing.days_per_day = position.days_per_day
     if log.status == "completed":
         return replace(standing, fraction_done=1, eta_seconds=0)
     if log.status == "failed" or log.note != ENDS_EARLY:
@@ -294,9 +270,8 @@ def as_text(runs: Sequence[Standing]) -> str:
         if run.state == "running" and run.eta_seconds is not None and run.eta_seconds < 1e10:
             end = time.strftime("%Y-%m-%d %H:%M", time.localtime(time.time() + run.eta_seconds))
         # A verdict's first line says that the model failed, and the others why.
-        verdict, _, cause = (
-            (run.error or "").replace(f"{Path(run.path).absolute()}/", "").partition("\n")
-        )
+        error = (run.error or "").replace(f"{Path(run.path).absolute()}/", "")
+        verdict, _, cause = error.partition("\n")
         rows.append(
             [
                 printable(run.path),

@@ -178,7 +178,7 @@ def report_command(
     """
     from aircask.analysis.report import data, text
     from aircask.analysis.report.report import make_report
-    from aircask.analysis.report.runs import Overrides
+    from aircask.analysis.report.runs import Pricing
     from aircask.formats.instance import find_instance
 
     if not paths and not studies:
@@ -190,8 +190,8 @@ def report_command(
     if html:
         _check_page_name(html)
 
-    overrides = Overrides(**prices, instance=find_instance(instance) if instance else None)
-    report = make_report(paths, overrides, studies, deadline, variable)
+    pricing = Pricing(**prices, instance=find_instance(instance) if instance else None)
+    report = make_report(paths, pricing, studies, deadline, variable)
     if html or plots:
         from aircask.analysis.report.page import write_page
 

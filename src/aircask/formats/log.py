@@ -5,7 +5,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from io import BufferedIOBase
 from pathlib import Path
@@ -134,10 +134,8 @@ def combine(logs: Sequence[Log]) -> Log:
     # Timers for only some of the segments would pass the others off as unaccounted time.
     timed = timers if len(timers) == len(segments) else segments
     worst = min(segments, key=lambda log: ("failed", "incomplete", "completed").index(log.status))
-    return Log(
-        model=worst.model,
-        status=worst.status,
-        note=worst.note,
+    return replace(
+        worst,
         version=_first(log.version for log in logs),
         grid=_first(log.grid for log in logs),
         cpu_model=_first(log.cpu_model for log in logs),

@@ -12,7 +12,7 @@ from typing import Any
 
 from aircask.analysis.report.published import find_study
 from aircask.analysis.report.run import Run
-from aircask.analysis.report.runs import Overrides, priced
+from aircask.analysis.report.runs import Pricing
 from aircask.base.errors import InputError
 from aircask.base.processes import AIRCASK
 from aircask.base.templates import render
@@ -202,7 +202,7 @@ def _estimate(job: Job, settings: Settings, seconds: float | None) -> dict[str, 
         Run(job.model, "completed", wall_seconds=s, nodes=job.nodes, instance=job.instance)
         for s in (seconds, limit)
     ]
-    likely, longest = priced(runs, Overrides())
+    likely, longest = map(Pricing().priced, runs)
     # What `aircask check` will say, once there is a run directory.
     checks = () if settings.bench_seconds else find_model(job.model).check_plan(job, settings.init)
     concerns = [f"{check.name}, {check.detail}" for check in checks if check.status != "ok"]

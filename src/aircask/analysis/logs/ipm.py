@@ -23,40 +23,38 @@ class _Handler:
         self.task: _Sums = defaultdict(float)  # it counts once the task has ended
         self.times: dict[int, tuple[float, float]] = {}  # wall and MPI seconds by rank
         self.hosts: set[str] = set()
-        self.header: dict[str, str] = {}
-        self.perf: dict[str, str] = {}
-        self.attributes: dict[str, str] = {}
+        self.latest: dict[str, dict[str, str]] = {}  # in this task: each tag's attributes
         self.text = ""
         self.regions = 0
         self.ended = False
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self.attributes, self.text = attributes, ""
         if tag == "task":
-            self.header, self.perf, self.task = attributes, {}, defaultdict(float)
-        elif tag == "perf":
-            self.perf = attributes  # not <module>, whose time repeats rank 0's
+            self.latest, self.task = {}, defaultdict(float)
         elif tag == "region":
             self.regions += 1
+        self.latest[tag], self.text = attributes, ""
 
     def characters(self, text: str) -> None:
         self.text = (self.text + text).lstrip()[:256]
 
     def end(self, tag: str) -> None:
-        if tag == "hent" and self.attributes["call"].startswith("MPI_"):
-            self.task["size", _bucket(_number(self.attributes["bytes"]))] += _number(self.text)
-        elif tag == "func" and self.regions == 1 and self.attributes["name"].startswith("MPI_"):
-            seconds, count = _number(self.text), _number(self.attributes["count"])
-            self.task["call", self.attributes["name"]] += seconds
-            mean_size = _number(self.attributes.get("bytes", "0")) / max(count, 1)
+        own = self.latest.get(tag, {})
+        if tag == "hent" and own["call"].startswith("MPI_"):
+            self.task["size", _bucket(_number(own["bytes"]))] += _number(self.text)
+        elif tag == "func" and self.regions == 1 and own["name"].startswith("MPI_"):
+            seconds, count = _number(self.text), _number(own["count"])
+            self.task["call", own["name"]] += seconds
+            mean_size = _number(own.get("bytes", "0")) / max(count, 1)
             self.task["mean size", _bucket(mean_size)] += seconds
         elif tag == "region":
             self.regions -= 1
         elif tag == "host":
             self.hosts.add(self.text.strip())
         elif tag == "task":
-            rank = int(_number(self.header["mpi_rank"]))
-            self.times[rank] = (_number(self.perf["wtime"]), _number(self.perf["mtime"]))
+            perf = self.latest["perf"]  # not <module>, whose time repeats rank 0's
+            rank = int(_number(own["mpi_rank"]))
+            self.times[rank] = (_number(perf["wtime"]), _number(perf["mtime"]))
             self.job = add_up([self.job, self.task])
         elif tag == "ipm_job_profile":
             self.ended = True
@@ -94,15 +92,15 @@ def read(blocks: Iterable[str]) -> Log:
             problem = f"its IPM profile is damaged after {len(handler.times)} ranks"
             raise ValueError(f"{problem}: {cause.partition(': line')[0]}") from None
 
-    found = len(handler.times)
-    ranks = int(_number(handler.header.get("mpi_size", "0"))) or found
+    found, header = len(handler.times), handler.latest.get("task", {})
+    ranks = int(_number(header.get("mpi_size", "0"))) or found
     whole = handler.ended and found == ranks > 0
     profile = _profile(handler) if found else None
     return Log(
         "ipm",
         "completed" if whole else "incomplete",
         "" if whole else f"the profile ends after {found} of {ranks} ranks",
-        version=handler.header.get("ipm_version"),
+        version=header.get("ipm_version"),
         ranks=ranks or None,
         nodes=len(handler.hosts) or None if whole else None,
         wall_seconds=max(profile.rank_wall_seconds) if profile else None,

@@ -9,6 +9,7 @@ from pathlib import PurePath
 
 from aircask.analysis.report.published import Study
 from aircask.analysis.report.run import Run
+from aircask.base.groups import grouped
 from aircask.base.words import counted
 
 NOT_APPLICATIONS = ("ipm", "osu", "hpcc", "bench")
@@ -53,10 +54,8 @@ class Case:
 def cases_of(runs: Sequence[Run], shown: Sequence[Study]) -> list[Case]:
     curves: dict[tuple[str, str | None], list[Curve]] = defaultdict(list)
     for study in (None, *shown):
-        by_case: dict[tuple[str, str | None], list[Run]] = defaultdict(list)
-        for run in filter(can_be_compared, study.runs if study else runs):
-            by_case[_case_of(run)].append(run)
-        for case, members in by_case.items():
+        comparable = filter(can_be_compared, study.runs if study else runs)
+        for case, members in grouped(comparable, _case_of).items():
             curves[case] += _curves(members, study)
     return [Case(title, tuple(found)) for (title, _), found in curves.items()]
 
@@ -95,9 +94,7 @@ def _setup_of(run: Run) -> tuple[str, ...]:
 
 
 def _curves(runs: Sequence[Run], study: Study | None) -> list[Curve]:
-    setups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
-    for run in runs:
-        setups[_setup_of(run)].append(run)
+    setups = grouped(runs, _setup_of)
     # A run on one node needs no network, so it starts the curve of each fabric.
     for setup in [setup for setup in setups if setup[-1] == "shm"]:
         if networked := [s for s in setups if s[:-1] == setup[:-1] and s != setup]:
@@ -130,9 +127,7 @@ def _short(cpu_model: str) -> str:
 
 
 def _points(runs: Sequence[Run]) -> tuple[Point, ...]:
-    sizes: dict[tuple[int, int], list[Run]] = defaultdict(list)
-    for run in runs:
-        sizes[run.ranks or 0, run.nodes or 0].append(run)
+    sizes = grouped(runs, lambda run: (run.ranks or 0, run.nodes or 0))
     points: list[Point] = []
     for (ranks, _), repeats in sorted(sizes.items()):
         repeats.sort(key=lambda run: run.wall_seconds or 0)

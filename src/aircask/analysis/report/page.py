@@ -1,7 +1,6 @@
 """A report as one HTML page that loads nothing, and its plots as files."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -13,7 +12,8 @@ from matplotlib.figure import Figure
 
 from aircask.analysis import style
 from aircask.analysis.report import plots, text
-from aircask.analysis.report.report import Report
+from aircask.analysis.report.report import Finding, Report
+from aircask.base.groups import grouped
 from aircask.base.paths import write_atomically
 from aircask.base.words import counted, printable
 
@@ -39,7 +39,7 @@ CAPTIONS = {
 @dataclass
 class Section:
     title: str
-    findings: Sequence[str]
+    findings: Sequence[Finding]
     tables: Sequence[text.Table]
     plots: dict[str, tuple[Markup, str]]  # the SVG and the caption, by the name of its file
 
@@ -62,15 +62,13 @@ def write_page(report: Report, page: Path | None, plot_folder: Path | None) -> l
 
 def _sections(report: Report) -> list[Section]:
     names = report.names
-    findings = defaultdict(list)
-    for finding in report.findings:
-        findings[finding.subject].append(finding.text)
+    findings = grouped(report.findings, lambda finding: finding.subject)
     sections: list[Section] = []
     plotted: dict[str, int] = {}  # each plot's section, by the plot's name
 
     def add(title: str, subject: str, found: Sequence[text.Table]) -> bool:
         """Whether the new section may have plots."""
-        sections.append(Section(title, findings[subject], found, {}))
+        sections.append(Section(title, findings.get(subject, []), found, {}))
         return len(set(plotted.values())) < MAX_PLOTTED
 
     def draw(kind: str, figure: Figure | None, remark: str = "") -> None:

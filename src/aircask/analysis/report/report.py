@@ -1,7 +1,6 @@
 """Everything that a report says, before it takes any form."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,8 +13,9 @@ from aircask.analysis.report.branches import bases_and_cases
 from aircask.analysis.report.curves import Case, Curve, Point, can_be_compared, cases_of
 from aircask.analysis.report.published import Study, find_study, studies
 from aircask.analysis.report.run import OTHER, Run
-from aircask.analysis.report.runs import Files, Overrides, priced, read_files, runs_of
+from aircask.analysis.report.runs import Files, Pricing, read_files, runs_of
 from aircask.base.errors import InputError
+from aircask.base.groups import grouped
 from aircask.base.words import counted, number, size, usd
 from aircask.formats.log import Profile, Traits
 from aircask.formats.storage import advice
@@ -72,14 +72,14 @@ class Report:
 
 def make_report(
     paths: Sequence[Path],
-    overrides: Overrides,
+    pricing: Pricing,
     study_names: Sequence[str],
     deadline: float | None,
     variable: str | None = None,
 ) -> Report:
     asked = [find_study(name) for name in study_names]
     files = read_files(paths)
-    runs = priced(runs_of(files.contents), overrides)
+    runs = list(map(pricing.priced, runs_of(files.contents)))
     if paths and not runs:
         reasons = [*files.errors.values(), *files.skipped.values()]
         if len(reasons) > 5:
@@ -91,7 +91,7 @@ def make_report(
     shown = [study for study in studies().values() if study in asked or _relates(study, runs)]
     cases = cases_of(runs, shown)
     findings = list(_findings(runs, cases, deadline))
-    notes = list(dict.fromkeys(_notes(runs, overrides)))
+    notes = list(dict.fromkeys(_notes(runs, pricing)))
     report = Report(runs, cases, shown, findings, notes, deadline, files)
     for base, branches in bases_and_cases(files.contents):
         report.add_family(base, branches, variable)
@@ -106,7 +106,7 @@ def _relates(study: Study, runs: Sequence[Run]) -> bool:
     )
 
 
-def _notes(runs: Sequence[Run], overrides: Overrides) -> Iterator[str]:
+def _notes(runs: Sequence[Run], pricing: Pricing) -> Iterator[str]:
     """What is left out or in doubt, and where the prices come from."""
     if unfinished := sum(not run.completed for run in runs):
         yield f"Left out of the curves: {counted(unfinished, 'run')} that did not complete."
@@ -120,13 +120,13 @@ def _notes(runs: Sequence[Run], overrides: Overrides) -> Iterator[str]:
             f"No node count is known for {counted(unsized, 'run')}, and so no cost: "
             "give --ranks-per-node or --nodes."
         )
-    if (instance := overrides.instance) and instance.cpu_models:
+    if (instance := pricing.instance) and instance.cpu_models:
         for cpu in sorted({run.cpu_model for run in runs if run.cpu_model}):
             if not instance.has_cpu(cpu):
                 yield f"A log names the CPU {cpu}, which {instance.name} does not have."
-    if overrides.nodes and len({run.ranks for run in simulations}) > 1:
+    if pricing.nodes and len({run.ranks for run in simulations}) > 1:
         yield (
-            f"--nodes puts every run on {counted(overrides.nodes, 'node')}, although their rank "
+            f"--nodes puts every run on {counted(pricing.nodes, 'node')}, although their rank "
             "counts differ. For a scaling series, give --ranks-per-node."
         )
     for model, traits in MODELS.items():
@@ -244,20 +244,17 @@ def _beside_published(curve: Curve, case: Case) -> Sentences:
 
 def _file_systems(case: Case) -> Sentences:
     """Curves that are alike but for their storage, on the most ranks that they share."""
-    alike: dict[object, dict[int, list[tuple[Curve, Point]]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for curve in case.subject:
-        for point in curve.points:
-            run = point.run
-            # A series ends with the name of its storage. A paper's differ in nothing else.
-            setup = (run.series or "").rpartition(", ")[0] if not curve.study else ""
-            rest = run.instance, run.cpu_model, run.version, run.threads, run.image, run.fabric
-            if run.output_filesystem:
-                alike[setup, run.study, rest][point.ranks].append((curve, point))
-    for by_ranks in alike.values():
-        for ranks, found in sorted(by_ranks.items(), reverse=True):
-            found.sort(key=lambda one: one[1].seconds)
+
+    def rest_of(curve: Curve, run: Run) -> tuple[object, ...]:
+        # A series ends with the name of its storage. A paper's differ in nothing else.
+        series = (run.series or "").rpartition(", ")[0] if not curve.study else ""
+        machine = run.instance, run.cpu_model, run.threads, run.fabric
+        return series, run.study, run.version, run.image, machine
+
+    known = [(c, p) for c in case.subject for p in c.points if p.run.output_filesystem]
+    for alike in grouped(known, lambda one: rest_of(one[0], one[1].run)).values():
+        alike.sort(key=lambda one: (-one[1].ranks, one[1].seconds))
+        for ranks, found in grouped(alike, lambda one: one[1].ranks).items():
             (quick_curve, quick), (slow_curve, slow) = found[0], found[-1]
             if quick.run.output_filesystem != slow.run.output_filesystem:
                 text = (

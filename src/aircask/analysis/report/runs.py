@@ -34,15 +34,6 @@ _NAME = attrgetter("name")
 Logs = dict[Path, Log]
 
 
-@dataclass(frozen=True)
-class Overrides:
-    price: float | None = None
-    spot_price: float | None = None
-    nodes: int | None = None
-    ranks_per_node: int | None = None
-    instance: Instance | None = None
-
-
 @dataclass
 class Files:
     """What was read, and why the rest was not, by path."""
@@ -76,19 +67,14 @@ def read_files(paths: Sequence[Path]) -> Files:
 
 
 def _read(path: Path) -> Log | Record:
-    if path.name.lower().endswith((".json", ".json.gz")):
-        try:
-            return read_record(path)
-        except UnknownFileError:
-            with suppress(UnknownFileError):
-                if (log := read_log(path)).model == "bench":
-                    return log
-            raise
+    is_json = path.name.lower().endswith((".json", ".json.gz"))
     try:
-        return read_log(path)
+        return read_record(path) if is_json else read_log(path)
     except UnknownFileError:
-        with suppress(UnknownFileError):  # --record takes any name
-            if path.is_file():
+        with suppress(UnknownFileError):
+            if is_json and (log := read_log(path)).model == "bench":
+                return log
+            if not is_json and path.is_file():  # --record takes any name
                 return read_record(path)
         raise
 
@@ -290,30 +276,36 @@ def _likeliest(paths: Sequence[Path], name: str) -> Path:
     return paths[bisect_right(paths, name[:alike], key=lambda path: path.name[:alike]) - 1]
 
 
-def priced(runs: Sequence[Run], overrides: Overrides) -> list[Run]:
-    """With node counts and prices: the user's first, then a template's, then a study's."""
-    if overrides.instance:
-        runs = [replace(run, instance=overrides.instance.name) for run in runs]
-    instances: dict[str | None, Instance] = {}
-    for name in {run.instance for run in runs if run.instance}:
-        with tolerated(InputError):  # a record from a site with templates of its own
-            instances[name] = find_instance(name)
-    return [_priced(run, instances.get(run.instance), overrides) for run in runs]
+@dataclass
+class Pricing:
+    """Node counts and prices: the user's first, then a template's, then a study's."""
 
+    price: float | None = None
+    spot_price: float | None = None
+    nodes: int | None = None
+    ranks_per_node: int | None = None
+    instance: Instance | None = None
+    _templates: dict[str | None, Instance | None] = field(default_factory=dict)  # slow to find
 
-def _priced(run: Run, instance: Instance | None, overrides: Overrides) -> Run:
-    price, spot = _known_rates(instance) if instance else (None, None)
-    if overrides.price is not None:
-        # A study's old spot price would mislead beside the user's own price.
-        price, spot = Rate(overrides.price, "--price"), None
-    if overrides.spot_price is not None:
-        spot = Rate(overrides.spot_price, "--spot-price")
-    nodes = run.nodes or None
-    if run.ranks and overrides.ranks_per_node:
-        nodes = math.ceil(run.ranks / overrides.ranks_per_node)
-    elif run.ranks and instance and not nodes:
-        nodes = math.ceil(run.ranks * run.threads / instance.cores)
-    return replace(run, nodes=overrides.nodes or nodes, price=price, spot_price=spot)
+    def priced(self, run: Run) -> Run:
+        name = self.instance.name if self.instance else run.instance
+        if name and name not in self._templates:
+            self._templates[name] = None
+            with tolerated(InputError):  # a record from a site with templates of its own
+                self._templates[name] = find_instance(name)
+        instance = self._templates.get(name)
+        price, spot = _known_rates(instance) if instance else (None, None)
+        if self.price is not None:
+            # A study's old spot price would mislead beside the user's own price.
+            price, spot = Rate(self.price, "--price"), None
+        if self.spot_price is not None:
+            spot = Rate(self.spot_price, "--spot-price")
+        nodes = run.nodes or None
+        if run.ranks and self.ranks_per_node:
+            nodes = math.ceil(run.ranks / self.ranks_per_node)
+        elif run.ranks and instance and not nodes:
+            nodes = math.ceil(run.ranks * run.threads / instance.cores)
+        return replace(run, instance=name, nodes=self.nodes or nodes, price=price, spot_price=spot)
 
 
 def _known_rates(instance: Instance) -> tuple[Rate | None, Rate | None]:
