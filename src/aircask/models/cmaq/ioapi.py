@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -138,26 +138,40 @@ def span_of(times: Sequence[str]) -> str:
     return " to ".join(dict.fromkeys((times[0], times[-1])))
 
 
-@dataclass(frozen=True)
 class Variable:
-    units: str
-    type: str
-    shape: tuple[int, ...]  # of one record
+    def __init__(self, file: Any, name: str) -> None:
+        if name not in file.variables:
+            raise KeyError(f"{name}, which its VAR-LIST names")
+        variable = file.variables[name]
+        if "units" not in variable.ncattrs():
+            raise KeyError(f"the units of {name}")
+        self.units, self.type = str(variable.units).strip(), str(variable.dtype)
+        self.shape: tuple[int, ...] = variable.shape[1:]  # of one record
 
 
-@dataclass(frozen=True)
 class Header:
-    kind: int
-    grid: Grid
-    layers: int
-    top: float
-    levels: tuple[float, ...]
-    variables: Mapping[str, Variable]
-    records: int
-    start: datetime | None  # None if it has no real date
-    step: timedelta  # 0 if the file holds for any time
-    is_buffer: bool  # of two records, which are written in turn
-    flags: Any = field(compare=False)  # TFLAG: the date and time of each record of each variable
+    def __init__(self, file: Any) -> None:
+        has, self.records = file.__dict__, len(file.dimensions["TSTEP"])
+        if lacking := [name for name in ("VGTYP", "GDNAM") if name not in has]:
+            raise KeyError(lacking[0])
+        x, y, x_cell, y_cell = (float(has[name]) for name in ("XORIG", "YORIG", "XCELL", "YCELL"))
+        projection = tuple(float(has[name]) for name in PROJECTION)
+        counts = int(has["NCOLS"]), int(has["NROWS"]), int(has["NTHIK"])
+        self.grid = Grid(projection, x, y, x_cell, y_cell, *counts)
+        self.variables = {name: Variable(file, name) for name in _listed(has)}
+        flags = file.variables["TFLAG"]
+        if flags.shape[::2] != (self.records, 2) or flags.shape[1] < len(self.variables):
+            raise ValueError(f"TFLAG is {flags.shape}, for {len(self.variables)} variables")
+        date, time, step = int(has["SDATE"]), int(has["STIME"]), int(has["TSTEP"])
+        self.start = moment(date, time) if date > 1000 else None  # None if it has no real date
+        self.step = duration(abs(step))  # 0 if the file holds for any time
+        if self.start and self.step * self.records > datetime.max - self.start:
+            raise ValueError(f"TSTEP is {step}")
+        self.is_buffer = step < 0  # of two records, which are written in turn
+        self.kind, self.layers = int(has["FTYPE"]), int(has["NLAYS"])
+        self.top = float(has["VGTOP"])
+        self.levels = tuple(map(float, getattr(has["VGLVLS"], "flat", ())))
+        self.flags = flags[:]  # the date and time of each record of each variable
 
     @property
     def span(self) -> tuple[datetime, datetime] | None:
@@ -205,7 +219,7 @@ def read_header(path: Path) -> Header:
     try:
         with netCDF4.Dataset(path) as file:
             file.set_auto_maskandscale(False)
-            return _header(file)
+            return Header(file)
     except (OSError, RuntimeError) as error:
         why = getattr(error, "strerror", error)
         raise InputError(f"{path} cannot be read as netCDF ({why})") from None
@@ -213,36 +227,6 @@ def read_header(path: Path) -> Header:
         raise InputError(f"{path} is not an I/O API file: it lacks {error.args[0]}") from None
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{path} has a damaged header ({error})") from None
-
-
-def _header(file: Any) -> Header:
-    has, records = file.__dict__, len(file.dimensions["TSTEP"])
-    if lacking := [name for name in ("VGTYP", "GDNAM") if name not in has]:
-        raise KeyError(lacking[0])
-    x, y, x_cell, y_cell = (float(has[name]) for name in ("XORIG", "YORIG", "XCELL", "YCELL"))
-    projection = tuple(float(has[name]) for name in PROJECTION)
-    counts = int(has["NCOLS"]), int(has["NROWS"]), int(has["NTHIK"])
-    variables = {name: _variable(file, name) for name in _listed(has)}
-    flags = file.variables["TFLAG"]
-    if flags.shape[::2] != (records, 2) or flags.shape[1] < len(variables):
-        raise ValueError(f"TFLAG is {flags.shape}, for {len(variables)} variables")
-    date, time, step = int(has["SDATE"]), int(has["STIME"]), int(has["TSTEP"])
-    start = moment(date, time) if date > 1000 else None
-    if start and duration(abs(step)) * records > datetime.max - start:
-        raise ValueError(f"TSTEP is {step}")
-    return Header(
-        int(has["FTYPE"]),
-        Grid(projection, x, y, x_cell, y_cell, *counts),
-        int(has["NLAYS"]),
-        float(has["VGTOP"]),
-        tuple(map(float, getattr(has["VGLVLS"], "flat", ()))),
-        variables,
-        records,
-        start,
-        duration(abs(step)),
-        step < 0,
-        flags[:],
-    )
 
 
 def _listed(has: Mapping[str, Any]) -> list[str]:
@@ -253,12 +237,3 @@ def _listed(has: Mapping[str, Any]) -> list[str]:
     if len(names := list(filter(None, names[:count]))) < count:
         raise ValueError(f"NVARS is {count}, and VAR-LIST has {len(names)} names of 16 letters")
     return names
-
-
-def _variable(file: Any, name: str) -> Variable:
-    if name not in file.variables:
-        raise KeyError(f"{name}, which its VAR-LIST names")
-    variable = file.variables[name]
-    if "units" not in variable.ncattrs():
-        raise KeyError(f"the units of {name}")
-    return Variable(str(variable.units).strip(), str(variable.dtype), variable.shape[1:])

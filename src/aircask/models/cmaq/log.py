@@ -18,6 +18,7 @@ from aircask.formats.log import (
     patterns,
     text_blocks,
 )
+from aircask.models.cmaq.ioapi import duration
 from aircask.models.shared.endings import Ending
 
 # Each needs a value, which the scripts and sources that print these lines lack.
@@ -134,7 +135,7 @@ def read(blocks: Iterable[str]) -> Log:
         cpu_model=value("cpu"),
         ranks=only_rank_count(ranks["reported_ranks"] or ranks["ranks"]),
         wall_seconds=wall or None,
-        simulated_days=ended * _days_of(int(value("length") or 240000)),
+        simulated_days=ended * (duration(int(value("length") or 240000)) / timedelta(days=1)),
         # Rounded, so that the order of summing leaves no trace.
         components={name: round(seconds, 6) for name, seconds in components.items()},
         output_filesystem=next((mounts[at] for at in above_output if at in mounts), None),
@@ -151,10 +152,6 @@ def _add_process_times(block: str, components: dict[str, float]) -> str:
         if name := _NAME.search(before):
             components[name[0].upper()] += sum(map(float, all_seconds))
     return "".join(parts[::3])
-
-
-def _days_of(hhmmss: int) -> float:
-    return (hhmmss // 10000 * 3600 + hhmmss // 100 % 100 * 60 + hhmmss % 100) / 86400
 
 
 def position(text: str) -> Position | None:
