@@ -30,7 +30,7 @@ def read_scaling(text: str) -> Scaling:
 
 def is_defined(region: str, day: Day) -> bool:
     text = re.sub(r"!.*", "", read_script(_file(day, REGIONS)))
-    rows = re.search(r"(?ims)^[ \t]*(?:Desid_Reg_nml|RGN_NML)[ \t]*=(.*?)^[ \t]*/", text)
+    rows = _rows(text, "Desid_Reg_nml|RGN_NML")
     labels = re.findall(r"""['"]([^'"\n]*)['"]""", rows[1] if rows else "")[::3]
     return region in (EVERYWHERE, *(label.strip().upper() for label in labels))
 
@@ -56,13 +56,20 @@ def _file(day: Day, variable: str) -> Path:
     return path
 
 
+def _rows(text: str, array: str) -> re.Match[str] | None:
+    """Up to the end of the array's group, which may be on the line of its last row."""
+    piece = r"""!.*|'[^'\n]*'|"[^"\n]*"|(?!&end)[^/]"""
+    return re.search(rf"(?im)^[ \t]*(?:{array})[ \t]*=((?:{piece})*+)(?=/|&end)", text)
+
+
 def _append(day: Day, variable: str, array: str, row: str) -> None:
     """As the array's last row, because a rule acts on those before it."""
     text = read_script(path := _file(day, variable))
-    found = re.search(rf"(?ims)^[ \t]*(?:{array})[ \t]*=.*?^(?=[ \t]*/)", text)
-    if not found:
+    if not (rows := _rows(text, array)):
         raise AircaskError(
             f"the file of {variable} has no {array.partition('|')[0]} to add to",
             "Leave --scale out, and edit the namelists yourself.",
         )
-    path.write_bytes(encoded(f"{text[: found.end()]}   {row}\n{text[found.end() :]}"))
+    before = text[: rows.end()].rstrip(" \t").removesuffix("\n")
+    after = text[len(before) :].removeprefix("\n")
+    path.write_bytes(encoded(f"{before}\n   {row}\n{after}"))

@@ -10,6 +10,7 @@ from aircask.models.cmaq.benchmarks import StockScript, load_benchmarks
 from aircask.models.cmaq.evidence import labelled_files
 from aircask.models.cmaq.layout import Layout
 from aircask.models.cmaq.model import MODEL as CMAQ
+from aircask.models.cmaq.scaling import apply_scaling, read_scaling
 from aircask.models.cmaq.script import Script, forecast_script
 
 from tests.standins.cmaq import BLD, Case
@@ -190,6 +191,22 @@ def test_the_masks_that_the_namelist_uses(case, group):
     write_header(case.inputs / "GRIDMASK_STATES.nc", variables="NJ NY")
     assert findings(case) == findings(case, "warn") == ""
     assert "CMAQ_MASKS is not set" in findings(case.edit("setenv CMAQ_MASKS", "#"))
+
+
+@pytest.mark.parametrize("end", ["\n  /", " /", "/ ! the end", "\n&END"])
+def test_a_scaling_goes_into_its_own_group_however_that_ends(case, end):
+    groups = {
+        "DESID_CHEM_CTRL_NML": "&Desid_Scaling\n Desid_Rules_nml= ! mol/s\n 'A/B'",
+        "DESID_CTRL_NML": "&Desid_RegionDef\n Desid_Reg_nml =\n 'EVERYWHERE','N/A','N/A'",
+    }
+    day, following = days_of(case)[0], "\n&Next\n A = 'NY','C','D'\n/\n"
+    for name, group in groups.items():
+        Path(day.file(name)).write_text(group + end + following)
+    apply_scaling(read_scaling("NY:ALL:2"), day)
+    for name, group in groups.items():
+        before, _, after = re.split(r"\n   ('NY', .*)\n", Path(day.file(name)).read_text())
+        assert (before, after) == (group, end.removeprefix("\n") + following)
+    assert days_of(case)[0].regions == {"STATE_MASKS": ["NY"]}
 
 
 def test_masks_that_would_be_read_as_zeros(case):
