@@ -14,13 +14,8 @@ from pathlib import Path
 from aircask.base.errors import InputError, tolerated
 from aircask.formats.job import Job
 from aircask.models.cmaq import scaling
-from aircask.models.cmaq.csh.syntax import (
-    assignment,
-    encoded,
-    read_script,
-    split_comment,
-    with_value,
-)
+from aircask.models.cmaq.csh.statements import statements
+from aircask.models.cmaq.csh.syntax import encoded, read_script, with_value
 from aircask.models.cmaq.day import Day
 from aircask.models.cmaq.evidence import flaw_of
 from aircask.models.cmaq.ioapi import read_header, shown
@@ -54,7 +49,7 @@ def branch(parent: Job, job: Job, wishes: Wishes) -> Branched:
     home.fill(seen, first)
     table = job.table(CmaqTable)
     job = branching.with_table(
-        home.renamed.of_job(job).model_copy(update={"script": home.place_of(old.path)}),
+        home.renamed.of_job(job).changed(script=home.place_of(old.path)),
         adopt=seen.days[first - 1].label[:10] if first else None,
         resume=bool(first) or table.resume,
         arguments=tuple(map(home.renamed, table.arguments)),
@@ -249,9 +244,10 @@ class _Copy:
             read_header(given)
         if not named and (file := given or (benchmark and benchmark.masks)):
             # Every script sets that variable for each day, once its inputs are named.
+            settings = (one for one in statements(self._text) if one.words[0] in ("set", "setenv"))
+            place = max((one.line for one in settings if "CTM_STDATE" in one.assigns), default=1)
             lines = self._text.split("\n")
-            place = max(n for n, line in enumerate(lines) if _sets_the_date(line) or not n)
-            lines.insert(place + 1, f"setenv {scaling.MASKS} {file}")
+            lines.insert(place, f"setenv {scaling.MASKS} {file}")
             self._write("\n".join(lines))
             day = self.days()[-1]
         name = scaling.MASKS if day.file(scaling.MASKS) else "CMAQ_MASKS"
@@ -264,10 +260,6 @@ class _Copy:
                 f"Give --masks an I/O API file with the variable {region}.",
             )
         return name
-
-
-def _sets_the_date(line: str) -> bool:
-    return bool(assignment("CTM_STDATE").search(split_comment(line)[0]))
 
 
 def _share_restarts(before: Day, old: Day, new: Day, folder: Path) -> None:

@@ -24,16 +24,6 @@ ON_THE_PATH = ("mpirun", "mpiexec")
 OF_THE_RUN = re.compile(r"OUTDIR|CTM_|CCTM|\.exe\b|EXEC\}?\s*$|BINDIR", re.MULTILINE)
 FINDS_ITSELF = re.compile(r"\$\{?_\b|\blsof\b|/proc/\$\$")
 _ALIAS = re.compile(r"^[ \t]*alias[ \t]+\w+[ \t]+'[^'\n]*'", re.MULTILINE)
-# Each is a file of this name in the folder `programs`, and step.sh finds it there.
-CMAQ_PROGRAMS = ("combine", "icon", "bcon", "mcip", "sitecmp", "hr2day")
-IO_API_PROGRAMS = """
-    airs2m3 bcwndw camxtom3 datshift dayagg findwndw greg2jul gregdate gridprobe insertgrid jul2greg
-    juldate juldiff julshift kfxtract latlon m3agmask m3agmax m3combo m3cple m3diff m3edhdr m3fake
-    m3hdr m3interp m3mask m3merge m3pair m3probe m3stat m3totxt m3tproc m3tshift m3wndw m3xtract
-    mpasdiff mpasstat mpastom3 mtxblend mtxbuild mtxcalc mtxcple presterp presz projtool randomstat
-    selmrg2d timediff timeshift vertimeproc vertintegral vertot wndwdesc wrfgriddesc wrftom3
-""".split()  # noqa: SIM905
-PROGRAMS = frozenset({*CMAQ_PROGRAMS, *IO_API_PROGRAMS})
 
 
 def shell_flags(script: Path, text: str) -> list[str]:
@@ -56,7 +46,7 @@ def write_copy(
     tools = folder / "bin"
     # What an editor's terminal typed before the first line would count as commands not found.
     text = re.sub(r"\A[^#\s]+(?=#!)", "", text)
-    text = instrumented(text, PROGRAMS, replays=replays, role=role, name=name)
+    text = instrumented(text, replays=replays, role=role, name=name)
     if (tools / "time").exists():
         text = with_code_replaced(text, rf"(?<![\w/]){GNU_TIME}(?![\w/.-])", _named(tools / "time"))
     # Also within an alias or an eval, since `module load` puts another mpirun first on the PATH.

@@ -1,7 +1,7 @@
 """Which of a script's days are finished, and whether each is still the launch that ran."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,7 +29,6 @@ class Course:
     days: Sequence[Day]  # none if they cannot be foreseen
     entries: Sequence[Entry] = ()  # of the first days, which are finished
     is_done: bool = False
-    launches: int = 0  # that a replay passes over, with those of other programs
 
     @property
     def finished(self) -> Sequence[Day]:
@@ -149,27 +148,22 @@ def cannot_resume(label: str, reason: str) -> InputError:
     return InputError(fault, BY_HAND)
 
 
-class Matcher:
-    """Gives each day in turn its entry, up to the first that never finished."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._script = ledger.script
-        self._completed = ledger.completed if ledger.script.table.resume else []
-        self._places: dict[tuple[str | None, ...], int] = {}
-        for place, entry in enumerate(self._completed):
-            self._places |= dict.fromkeys(_keys(entry), place)
-        self._last_place = -1
-
-    def entry_of(self, day: Day) -> Entry | None:
+def with_entries(days: Iterable[Day], ledger: Ledger) -> Iterator[tuple[Day, Entry | None]]:
+    """Each day in turn with its entry, or with None if it never finished."""
+    completed = ledger.completed if ledger.script.table.resume else []
+    places = {key: place for place, entry in enumerate(completed) for key in _keys(entry)}
+    last_place = -1
+    for day in days:
         new = Entry.of(day)
-        place = next((self._places[key] for key in _keys(new) if key in self._places), -1)
+        place = next((places[key] for key in _keys(new) if key in places), -1)
         # A day that ran before its predecessor did belongs to an earlier pass.
-        if place > self._last_place:
-            self._last_place = place
-            return self._completed[place]
-        if self._script.adopts(day):
-            return replace(new, status="completed", adopted=True, restart_bytes=-1)
-        return None
+        if place > last_place:
+            last_place = place
+            yield day, completed[place]
+        elif ledger.script.adopts(day):
+            yield day, replace(new, status="completed", adopted=True, restart_bytes=-1)
+        else:
+            yield day, None
 
 
 def _is_shown(variable: str, day: Day) -> bool:
@@ -185,9 +179,9 @@ def _keys(entry: Entry) -> list[tuple[str | None, ...]]:
 
 def finished_entries(days: Sequence[Day], ledger: Ledger) -> list[Entry]:
     """Up to the last day whose CGRID is still there. People remove earlier ones to save space."""
-    matcher, entries = Matcher(ledger), []
-    for day in days:
-        if not (entry := matcher.entry_of(day)):
+    entries = []
+    for _, entry in with_entries(days, ledger):
+        if not entry:
             break
         entries.append(entry)
     while entries and not _can_go_on(days, len(entries), entries[-1]):

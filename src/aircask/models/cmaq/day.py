@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from aircask.base.errors import InputError, tolerated
 from aircask.base.text import read_text
+from aircask.formats.job import Job
 from aircask.models.cmaq import logical_names as names
 from aircask.models.cmaq.csh.made import Maker
 from aircask.models.cmaq.csh.values import UNKNOWN
@@ -17,6 +18,7 @@ from aircask.models.cmaq.ioapi import Grid, Header, duration, moment, read_grid,
 from aircask.models.cmaq.layout import Layout
 from aircask.models.cmaq.mpirun_line import MpirunLine
 from aircask.models.shared.numbers import read_pair
+from aircask.models.shared.scratch import LaunchFiles, are_apart
 
 MAX_STREAMS = 999
 # With any other value, a switch keeps its default.
@@ -39,6 +41,7 @@ class Day:
     tables: tuple[str, ...] = ()  # that the script itself reads on its way to this launch
     maker_of: Callable[[str], Maker | None] = lambda file: None  # what puts it in place before
     overrun: str = ""  # where the script takes a word that a list lacks, on that way
+    number: int = 0  # among all the script's launches, if a replay has counted them
 
     def value(self, name: str) -> str:
         value = self.environment.get(name, "")
@@ -233,6 +236,17 @@ class Day:
         if folder := self.file("OUTDIR"):
             files.append(Path(folder))
         return files
+
+    def for_scratch(self, job: Job) -> LaunchFiles:
+        """Which of its files may be there."""
+        written = set(map(self.file, names.OUTPUTS))
+        files = LaunchFiles(self.label, [one for one in self.inputs.values() if one not in written])
+        if job.nodes != 1:  # rank 0 writes them; the others open CONC and more for their headers
+            return replace(files, why_shared="CMAQ's ranks on every node open them")
+        cwd, folder = Path(self.cwd), Path(self.cgrid or self.cwd).parent
+        if not (self.cgrid and folder.is_dir() and are_apart([folder], [cwd, job.rundir])):
+            return replace(files, why_shared="CGRID has no folder apart from the run's logs")
+        return replace(files, folders=[folder], checkpoints=[Path(self.cgrid)])
 
 
 def _regions_of(path: str) -> dict[str, list[str]]:

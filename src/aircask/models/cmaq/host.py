@@ -11,7 +11,7 @@ from aircask.base.processes import PYTHON
 from aircask.image.reading import open_image
 from aircask.models.cmaq import copies
 from aircask.models.cmaq.copies import COPY, GNU_TIME
-from aircask.models.cmaq.csh.instrument import FOLDER_VARIABLE
+from aircask.models.cmaq.csh.instrument import FOLDER_VARIABLE, PROGRAMS
 from aircask.models.cmaq.csh.syntax import encoded, with_code_replaced
 from aircask.models.cmaq.script import Script
 from aircask.models.interface import SCRIPT_LAUNCH, Segment
@@ -52,7 +52,7 @@ def set_up(run: Run, script: Script) -> Segment:
         _write_program(tools / name, _shim(environ, SCRIPT_LAUNCH, name))
     _write_program(tools / "aircask-launch", _shim(environ, SCRIPT_LAUNCH))
     _write_program(tools / "aircask-copy", _shim(environ, copies.__name__))
-    for name in copies.PROGRAMS:
+    for name in PROGRAMS:
         _write_program(programs / name, _shim(environ, SCRIPT_LAUNCH, "--tool", name, name))
     notes = []
     for tool in missing_tools(script.text, path):

@@ -19,13 +19,12 @@ from aircask.image.reading import Image, open_image
 from aircask.launch.container import ISOLATING_OPTIONS
 from aircask.models.cmaq import evidence, progress
 from aircask.models.cmaq.checks import check_days
-from aircask.models.cmaq.copies import CMAQ_PROGRAMS, PROGRAMS
+from aircask.models.cmaq.csh.instrument import CMAQ_PROGRAMS, PROGRAMS
 from aircask.models.cmaq.day import Day
 from aircask.models.cmaq.ioapi import is_netcdf
 from aircask.models.cmaq.ledger import Entry, Ledger
 from aircask.models.cmaq.logical_names import TABLES
 from aircask.models.cmaq.mpirun_line import MpirunLine, read_launch
-from aircask.models.cmaq.scratch import files_of
 from aircask.models.cmaq.script import Script
 from aircask.models.interface import Announce
 from aircask.models.shared.endings import TAIL_BYTES
@@ -111,8 +110,8 @@ def _run_day(run: Run, script: Script, day: Day, announce: Announce) -> int:
     note(*set_aside(evidence.find_leftovers([day]), f"an earlier attempt at {day.label}"))
     fix = "Correct the script, or fetch the file."
     checks = list(check_days(script, [day], job.ranks, model, fix))
-    note(*(f"warning: {check.detail}. {check.fix}" for check in checks if check.status == "warn"))
-    faults = [f"{check.detail}. {check.fix}" for check in checks if check.status == "fail"]
+    note(*(f"warning: {check.sentence}" for check in checks if check.status == "warn"))
+    faults = [check.sentence for check in checks if check.status == "fail"]
     for folder in hidden_by_the_image(map(Path, [*day.inputs.values(), *day.outputs])):
         faults.append(f"the container has its own files in {folder}. Use another folder.")
     if faults:
@@ -120,7 +119,7 @@ def _run_day(run: Run, script: Script, day: Day, announce: Announce) -> int:
         raise AircaskError(f"{day.label} was not started:" + "".join(f"\n  {f}" for f in faults))
 
     entry = _entry(day, ledger)
-    ask_job(run, "fetch", files_of(day, job))
+    ask_job(run, "fetch", day.for_scratch(job))
     # Now, since they may change before the job ends, and the job may never see its end.
     made = {file for one in ledger.completed for file in one.outputs}
     inputs = (Path(file) for file in entry.inputs if file not in made)

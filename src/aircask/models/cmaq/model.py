@@ -25,7 +25,6 @@ from aircask.models.cmaq.day import Day
 from aircask.models.cmaq.ioapi import span_of
 from aircask.models.cmaq.ledger import Ledger
 from aircask.models.cmaq.log import simulated_days
-from aircask.models.cmaq.scratch import files_of
 from aircask.models.cmaq.script import CmaqTable, Script
 from aircask.models.interface import (
     Announce,
@@ -173,7 +172,7 @@ class Cmaq(Model):
         )
 
     def launch_files(self, job: Job, segment: Segment) -> Sequence[LaunchFiles]:
-        return [files_of(day, job) for day in segment.expected.course.remaining]
+        return [day.for_scratch(job) for day in segment.expected.course.remaining]
 
     def launch_for_script(self, run: Run, argv: Sequence[str], announce: Announce) -> int:
         return launcher.main(run, argv, announce)

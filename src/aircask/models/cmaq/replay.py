@@ -14,7 +14,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from aircask.base import processes
@@ -22,7 +22,7 @@ from aircask.base.errors import InputError
 from aircask.base.paths import write_atomically
 from aircask.models.cmaq import evidence, progress
 from aircask.models.cmaq.copies import COPY, write_copy
-from aircask.models.cmaq.course import Course, Matcher, cannot_resume, finished_entries
+from aircask.models.cmaq.course import Course, cannot_resume, finished_entries, with_entries
 from aircask.models.cmaq.csh.instrument import END, LEFT, TURN
 from aircask.models.cmaq.day import Day
 from aircask.models.cmaq.ledger import Entry, Ledger
@@ -37,14 +37,6 @@ TICK_SECONDS = 0.02
 # Scripts take a day's time from the last three lines. These days take none of this start's.
 OUTPUT = "aircask: in an earlier start, PROGRAM COMPLETED SUCCESSFULLY\nreal 0.00\nuser 0\nsys 0\n"
 _SETS = re.compile(r"(?:^|[;&|)])\s*(?:(?:un)?set(?:env)?|@|shift|source|eval|cd|pushd|popd)\s")
-
-
-@dataclass
-class Rehearsal:
-    days: list[Day] = field(default_factory=list)
-    numbers: list[int] = field(default_factory=list)  # of each day, among all launches
-    status: int | None = None  # None if it was stopped, having shown enough
-    trouble: str = ""
 
 
 def rehearsed(run: Run, segment: Segment, planned: Course) -> Course:
@@ -63,18 +55,15 @@ def rehearsed(run: Run, segment: Segment, planned: Course) -> Course:
     progress.keep_ways_out(folder)
     if adopt:
         (folder / "remembered").unlink(missing_ok=True)
-    rehearsal = _rehearse(run, segment, planned)
-    course = Course(ledger, planned.seen, rehearsal.days, finished_entries(rehearsal.days, ledger))
-    if reason := rehearsal.trouble or _doubt(course, rehearsal.status) or _other_way(course):
+    course, reason = _rehearse(run, segment, planned)
+    if reason:
         last = [*planned.entries, *course.entries, *filter(None, [ledger.last_intact])]
         if (last or adopt) and not planned.is_done:
             raise cannot_resume(last[-1].label if last else str(adopt), reason)
         clear(folder)
         return planned
     course.refuse_other_launches()
-    if course.entries:
-        course.launches = rehearsal.numbers[len(course.entries) - 1]
-    else:
+    if not course.entries:
         clear(folder)
 
     # Reading shows further ahead. Its days count from the one at which csh goes on.
@@ -123,9 +112,8 @@ def _other_way(course: Course) -> str:
     return f"its variable {name} rests on files that have changed since" if name else ""
 
 
-def _rehearse(run: Run, segment: Segment, planned: Course) -> Rehearsal:
-    """Up to the first day that never finished, unless a later one may have files to protect."""
-    rehearsal = Rehearsal()
+def _rehearse(run: Run, segment: Segment, planned: Course) -> tuple[Course, str]:
+    """The course that it takes, and the reason if that is not to be trusted."""
     ledger, folder = planned.ledger, planned.ledger.script.folder
     replay, log = folder / "replay", folder / "rehearsal.log"
     replay.mkdir()
@@ -134,29 +122,29 @@ def _rehearse(run: Run, segment: Segment, planned: Course) -> Rehearsal:
     run.save()  # for the I/O API's tools, with which some scripts work out their dates
     write_atomically(log, "", run.job.sources)
     process = replace(segment, log=log).start(run)
-    matcher = Matcher(ledger)
+    days, trouble = [], ""
+    status = None  # if it is stopped, having shown enough
     newest = ledger.last_intact if planned.seen.doubt else None
     try:
-        for number, day in _launches(process, replay):
-            if day.line.is_model:
-                rehearsal.days.append(day)
-                rehearsal.numbers.append(number)
-                if newest and Entry.of(day).start in (None, newest.start):
-                    newest = None
-                if not matcher.entry_of(day) and not newest:
-                    break
+        # Up to the first day that never finished, unless a later one may have files to protect.
+        for day, entry in with_entries(_days(process, replay), ledger):
+            days.append(day)
+            if newest and Entry.of(day).start in (None, newest.start):
+                newest = None
+            if not entry and not newest:
+                break
         else:
-            rehearsal.status = process.wait()
+            status = process.wait()
     except InputError as error:
-        rehearsal.trouble = error.message
+        trouble = error.message
     finally:
         processes.end_group(process, TICK_SECONDS)
         _remove_outputs(replay)
-    rehearsal.trouble = refusal(folder) or _lost_setting(replay) or rehearsal.trouble
-    if rehearsal.status and not rehearsal.days and not rehearsal.trouble:
-        words = evidence.error_in_output(tail(log))
-        rehearsal.trouble = f"it ends before its first launch:\n{words}"
-    return rehearsal
+    trouble = refusal(folder) or _lost_setting(replay) or trouble
+    if status and not days and not trouble:
+        trouble = f"it ends before its first launch:\n{evidence.error_in_output(tail(log))}"
+    course = Course(ledger, planned.seen, days, finished_entries(days, ledger))
+    return course, trouble or _doubt(course, status) or _other_way(course)
 
 
 def _lost_setting(replay: Path) -> str:
@@ -168,7 +156,7 @@ def _lost_setting(replay: Path) -> str:
     return ""
 
 
-def _launches(process: subprocess.Popen[bytes], replay: Path) -> Iterator[tuple[int, Day]]:
+def _days(process: subprocess.Popen[bytes], replay: Path) -> Iterator[Day]:
     for number in range(1, MAX_LAUNCHES + 2):
         file, deadline = replay / f"{number}.launch", time.monotonic() + SECONDS_TO_A_LAUNCH
         while process.poll() is None and not file.exists():
@@ -182,7 +170,8 @@ def _launches(process: subprocess.Popen[bytes], replay: Path) -> Iterator[tuple[
         line = read_launch(words[: int(count)])
         variables = dict(word.partition("=")[::2] for word in words[int(count) :])
         cwd = str(Path(variables.get("PWD", ""), line.workdir or ""))
-        yield number, Day(variables | line.variables, cwd, line)
+        if line.is_model:
+            yield Day(variables | line.variables, cwd, line, number=number)
     raise InputError(f"it has more than {MAX_LAUNCHES:,} launches")
 
 
@@ -209,7 +198,7 @@ def arm(course: Course, log: Path) -> list[str]:
     (replay / "heading").write_text(f"aircask passed over the finished launches: {count}\n")
     (replay / "log").symlink_to(log)
     (replay / "count").write_text("0\n")
-    (replay / "last").write_text(f"{course.launches} {' '.join(points)}\n")
+    (replay / "last").write_text(f"{course.finished[-1].number} {' '.join(points)}\n")
     return notes
 
 

@@ -9,14 +9,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator
-
 from aircask.base.errors import InputError
 from aircask.formats.job import Job
 from aircask.formats.validation import Table
-from aircask.formats.values import Flag, Text, choose, listed
+from aircask.formats.values import Flag, Rule, Text, choose, listed
 from aircask.models.cmaq.benchmarks import Benchmark, load_benchmarks
-from aircask.models.cmaq.copies import PROGRAMS
 from aircask.models.cmaq.csh.instrument import instrumented
 from aircask.models.cmaq.csh.reader import Launch, launches
 from aircask.models.cmaq.csh.syntax import Unreadable, checksum, read_script, with_value
@@ -52,11 +49,11 @@ class CmaqTable(Table):
     """The job file's [cmaq] table. docs/cmaq.md describes each key."""
 
     layout: Annotated[str, pair_or("script", "auto")] = "script"
-    arguments: Annotated[tuple[Text, ...], BeforeValidator(_arguments)] = ()
+    arguments: Annotated[tuple[Text, ...], Rule(convert=_arguments)] = ()
     resume: Flag = True
-    adopt: Annotated[str, BeforeValidator(_day)] | None = None
+    adopt: Annotated[str, Rule(convert=_day)] | None = None
     check_headers: Flag = True
-    benchmark: Annotated[str, BeforeValidator(_benchmark)] | None = None
+    benchmark: Annotated[str, Rule(convert=_benchmark)] | None = None
 
 
 @dataclass
@@ -102,7 +99,7 @@ class Script:
     def obstacle_to_resuming(self) -> str:
         """Empty if a run that is cut off can go on."""
         try:
-            instrumented(self.text, PROGRAMS, replays=True)
+            instrumented(self.text, replays=True)
         except Unreadable as reason:
             return str(reason)
         return ""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from aircask.models.cmaq import host
-from aircask.models.cmaq.copies import PROGRAMS, write_copy
+from aircask.models.cmaq.copies import write_copy
 from aircask.models.cmaq.csh.instrument import instrumented
 from aircask.models.cmaq.csh.syntax import Unreadable
 from aircask.models.cmaq.script import Script
@@ -84,6 +84,6 @@ def test_any_text_gets_a_copy_or_a_reason():
     words = [*" ".join(PIECES).replace("\n", " \n ").split(" "), "mpirun", "{", "}", "`", "<<"]
     for _ in range(1500):
         text = " ".join(chance.choices(words, k=chance.randrange(14)))
-        assert len(instrumented(text, PROGRAMS, replays=False)) >= len(text)
+        assert len(instrumented(text, replays=False)) >= len(text)
         with suppress(Unreadable):
-            instrumented(text, PROGRAMS, replays=True)
+            instrumented(text, replays=True)

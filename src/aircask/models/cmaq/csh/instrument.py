@@ -7,7 +7,7 @@ every statement that could change a file, so that nothing but the shell's own st
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from aircask.models.cmaq.csh import flow
@@ -34,13 +34,21 @@ endif
 """
 _OF_A_DAY = ("CTM_STDATE", "S_CGRID")
 _TO_LOOK_AT = re.compile(rf"{csh.LAUNCHER.pattern}|t?csh|.*\.(t?csh|exe)|cctm")
+# Each is a file of this name in the folder `programs`, and step.sh finds it there.
+CMAQ_PROGRAMS = ("combine", "icon", "bcon", "mcip", "sitecmp", "hr2day")
+IO_API_PROGRAMS = """
+    airs2m3 bcwndw camxtom3 datshift dayagg findwndw greg2jul gregdate gridprobe insertgrid jul2greg
+    juldate juldiff julshift kfxtract latlon m3agmask m3agmax m3combo m3cple m3diff m3edhdr m3fake
+    m3hdr m3interp m3mask m3merge m3pair m3probe m3stat m3totxt m3tproc m3tshift m3wndw m3xtract
+    mpasdiff mpasstat mpastom3 mtxblend mtxbuild mtxcalc mtxcple presterp presz projtool randomstat
+    selmrg2d timediff timeshift vertimeproc vertintegral vertot wndwdesc wrfgriddesc wrftom3
+""".split()  # noqa: SIM905
+PROGRAMS = frozenset({*CMAQ_PROGRAMS, *IO_API_PROGRAMS})
 
 
-def instrumented(
-    text: str, programs: Collection[str], *, replays: bool, role: str = "job", name: str = ""
-) -> str:
+def instrumented(text: str, *, replays: bool, role: str = "job", name: str = "") -> str:
     """`role` is job, called or sourced. Raises Unreadable if a replay would not be faithful."""
-    copy = _Copy(text, programs, role, name)
+    copy = _Copy(text, role, name)
     copy.add_steps()
     if replays:
         copy.add_marks(replays)
@@ -74,8 +82,8 @@ def _shown(name: str, prefix: str) -> str:
 
 
 class _Copy:
-    def __init__(self, text: str, programs: Collection[str], role: str, name: str) -> None:
-        self._text, self._programs, self._role, self._name = text, programs, role, name
+    def __init__(self, text: str, role: str, name: str) -> None:
+        self._text, self._role, self._name = text, role, name
         # Where to add what. At one place, the lower rank comes first.
         self._additions: list[tuple[int, int, str]] = []
         self._steps: list[Statement] = []
@@ -99,7 +107,7 @@ class _Copy:
 
     def _needs_step(self, command: Command) -> bool:
         word = command.words[0]
-        is_known = command.name in self._programs or command.name in csh.WRAPPERS
+        is_known = command.name in PROGRAMS or command.name in csh.WRAPPERS
         is_plain = not re.search(r"[$`/]", re.sub(r"^(/usr)?/bin/", "", word))
         return word != "time" and (is_known or not is_plain or bool(_TO_LOOK_AT.fullmatch(word)))
 

@@ -17,6 +17,7 @@ HARMLESS = PRINTING | {
     *("lscpu", "nproc", "scontrol", "sinfo", "squeue", "module", "ml", "spack", "conda"),
     *("limit", "unlimit", "umask", "onintr", "unalias", "rehash", "endif"),
 }
+_SYSTEM = ("", "/bin", "/usr/bin", "/usr/local/bin")
 _COPIES = ("cp", "ln", "mv", "rsync", "scp", "install")
 _FILLS_ITS_FOLDER = ("tar", "unzip", "wget", "curl", "ftp", "lftp", "sftp", "7z", "hsi", "htar")
 # Scripts, and the programs that take the names of their outputs from the environment.
@@ -76,7 +77,7 @@ class Made:
             yield from ((place, True) for place in self._copies(argv, operands, cwd))
         elif program == "tee":
             yield from ((posixpath.join(cwd, word), True) for word in operands if word != "*")
-        elif _MAKES_ANYTHING.fullmatch(program) or "*" in program or not _is_system(folder):
+        elif _MAKES_ANYTHING.fullmatch(program) or "*" in program or folder not in _SYSTEM:
             yield ANYWHERE, False
         else:
             words = [re.sub(r"^-[\w-]+=|^-\w(?=/)", "", word) for word in argv[1:]]
@@ -99,10 +100,6 @@ class Made:
         else:
             names = (posixpath.basename(source.rpartition(":")[2]) for source in sources)
             yield from (f"{path}/{name if name.strip('.') else '*'}" for name in names)
-
-
-def _is_system(folder: str) -> bool:
-    return folder in ("", "/bin", "/usr/bin", "/usr/local/bin")
 
 
 def _upwards(path: str) -> Iterator[str]:

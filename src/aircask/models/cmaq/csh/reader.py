@@ -64,10 +64,10 @@ class _Reader:
         self._made = Made()
         self._backquotes = Backquotes(self._made)
         self._certain = True  # of the statement at hand
-        self._steps = self._depth = self._launches = 0
+        self._steps = self._launches = 0
         self._pushed: list[str] = []
         self._overrun = ""
-        self._last_labels: set[str] = set()
+        self._last_labels: list[set[str]] = []  # of each open file, the innermost last
         self._may_have_continued = False  # in the turn at hand
         self._sourced: dict[str, None] = {}
 
@@ -75,9 +75,9 @@ class _Reader:
         return self._backquotes.output(words, self._variables, self._certain)
 
     def follow_file(self, body: list[Statement], certain: bool) -> Following:
-        outer, self._last_labels = self._last_labels, _last_labels(body)
+        self._last_labels.append(_last_labels(body))
         yield from self.follow(body, certain)
-        self._last_labels = outer
+        self._last_labels.pop()
         return None
 
     def follow(self, body: list[Statement], certain: bool) -> Following:
@@ -127,7 +127,7 @@ class _Reader:
             case "alias":
                 self._backquotes.aliases.update(words[1:2])
             case "goto":
-                if certain or f"{words[-1]}:" not in self._last_labels:
+                if certain or f"{words[-1]}:" not in self._last_labels[-1]:
                     raise Unreadable(f"line {statement.line}: it uses goto")
             case _:
                 yield from self._commands(statement, certain)
@@ -171,7 +171,7 @@ class _Reader:
     def _source(self, words: Words, certain: bool) -> Following:
         name, *arguments = self._variables.arguments(words) or [UNKNOWN]
         path = self._path(name)
-        if UNKNOWN in path or self._depth >= MAX_SOURCE_DEPTH:
+        if UNKNOWN in path or len(self._last_labels) > MAX_SOURCE_DEPTH:
             return None
         try:
             body = parse(read_script(Path(path)))
@@ -181,9 +181,7 @@ class _Reader:
         outer = shell.get("argv", ())
         shell["argv"] = tuple(arguments) or outer
         self._sourced[path] = None
-        self._depth += 1
         yield from self.follow_file(body, certain)
-        self._depth -= 1
         shell["argv"] = outer
         return None
 
