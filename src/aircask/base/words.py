@@ -3,7 +3,7 @@
 import math
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import AnyStr
 
 
@@ -29,6 +29,12 @@ def some(names: Sequence[object], most: int = 5) -> str:
     """The first few, and how many more there are."""
     first = ", ".join(map(str, names[:most]))
     return f"{first} and {len(names) - most:,} more" if len(names) > most else first
+
+
+def series(words: Iterable[str], last: str = "and") -> str:
+    """Such as "a, b and c"."""
+    *others, final = words
+    return f"{', '.join(others)} {last} {final}" if others else final
 
 
 def size(count: int) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
-from aircask.base.words import number
+from aircask.base.words import number, series
 
 
 class Pattern(NamedTuple):
@@ -96,9 +96,9 @@ def _advice_for(folders: Sequence[Folder], use: str) -> Iterator[str]:
     ranked, best = _ranked(folders, key), chosen(folders, use)
     if not best:
         return
-    first, rates = best[0], " and ".join(number(folder.rate(key)) for folder in best)
+    first, rates = best[0], series(number(folder.rate(key)) for folder in best)
     if len(best) > 1:
-        paths = " or ".join(folder.path for folder in best)
+        paths = series((folder.path for folder in best), "or")
         yield f"For {use}, use {paths}: the difference is within the noise ({rates} MB/s)."
     elif len(ranked) > 1:
         times = f"{number(_lead(first, ranked[1], key), 2)} times as fast as {ranked[1].path}"

@@ -40,6 +40,11 @@ def test_rounds_that_overlap_or_a_small_lead_are_noise(faster):
     assert len(lines) == 2
 
 
+def test_a_tie_of_three_is_a_list():
+    line = advice([folder("/a"), folder("/b"), folder("/c")], 2)[0]
+    assert "use /a, /b or /c: " in line and "(100, 100 and 100 MB/s)" in line
+
+
 def test_memory_and_a_nodes_own_disk_are_named_but_never_chosen():
     local = folder("/local", (400, 500, 600), "xfs", shared=False)
     memory = folder("/dev/shm", (900, 1000, 1100), "tmpfs", cached=1)

@@ -27,6 +27,7 @@ from aircask.workflows.bench.rig import (
     Rig,
     Row,
     check_writable,
+    in_turns,
     open_rigs,
     rounded,
     save,
@@ -80,7 +81,14 @@ def bench(
     with open_rigs(requests) as rigs:
         folders = measure_storage(rigs[0], storage, seconds) if storage else {}
         entrants = [_Entrant(rig, requests[0].tuning, program) for rig in rigs]
-        result |= _alone(entrants[0], seconds) if len(rigs) == 1 else _in_turns(entrants, seconds)
+        each = f" each of {len(rigs)} MPIs" if len(rigs) > 1 else ""
+        osu = " and OSU's programs" * any(entrant.by_osu for entrant in entrants)
+        say(f"measuring{each} for about {seconds:g} s, apart from starting the ranks{osu}")
+        if len(entrants) == 1:
+            entrants[0].measure(seconds, 1)
+            result |= entrants[0].result()
+        else:
+            result |= _side_by_side(entrants, seconds)
     result |= folders
     result["wall_seconds"] = round(time.monotonic() - began, 3)
     save(output, result)
@@ -165,23 +173,10 @@ class _Entrant:
         }
 
 
-def _alone(entrant: _Entrant, seconds: float) -> dict[str, Any]:
-    say(
-        f"measuring for about {seconds:g} s" + ", then running OSU's programs" * any(entrant.by_osu)
-    )
-    entrant.measure(seconds, 1)
-    return entrant.result()
-
-
-def _in_turns(entrants: Sequence[_Entrant], seconds: float) -> dict[str, Any]:
-    """Each round starts with another MPI, so that a drifting machine favours none."""
-    names = names_of([entrant.rig for entrant in entrants])
-    say(f"measuring each of {len(entrants)} MPIs for about {seconds:g} s, in turns")
-    for number in range(ROUNDS):
-        say(f"round {number + 1} of {ROUNDS}")
-        for turn in range(len(entrants)):
-            entrants[(number + turn) % len(entrants)].measure(seconds, ROUNDS)
-    named = dict(zip(names, entrants, strict=True))
+def _side_by_side(entrants: Sequence[_Entrant], seconds: float) -> dict[str, Any]:
+    for entrant in in_turns(entrants):
+        entrant.measure(seconds, ROUNDS)
+    named = dict(zip(names_of([entrant.rig for entrant in entrants]), entrants, strict=True))
     first, *others = (entrant.result() | {"name": name} for name, entrant in named.items())
     comparison = compare({name: entrant.rounds for name, entrant in named.items()})
     return {**first, "others": others, "rounds": ROUNDS, "comparison": comparison}

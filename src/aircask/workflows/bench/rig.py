@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from aircask.base.aside import move_aside
 from aircask.base.errors import AircaskError, InputError
@@ -31,6 +31,7 @@ CHECK_THE_FABRIC = "Do not use this fabric until the cluster's administrator has
 ROUNDS = 5
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 
 class OldProbe(AircaskError):
@@ -119,6 +120,14 @@ def open_rigs(requests: Sequence[RunRequest]) -> Iterator[list[Rig]]:
 
 def _cpus(plan: Plan) -> list[object]:
     return [(node.name, rank.place.cpus) for node in plan.nodes for rank in node.ranks]
+
+
+def in_turns(entrants: Sequence[T], remark: str = "") -> Iterator[T]:
+    """Each round starts with another, so that a drifting machine favours none."""
+    for done in range(ROUNDS):
+        say(f"round {done + 1} of {ROUNDS}{remark}")
+        for turn in range(len(entrants)):
+            yield entrants[(done + turn) % len(entrants)]
 
 
 def rounded(value: float) -> float:

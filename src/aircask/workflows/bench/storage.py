@@ -9,11 +9,11 @@ from typing import Any
 
 from aircask.base.errors import InputError
 from aircask.base.output import say
-from aircask.base.words import counted, number
+from aircask.base.words import counted, number, series
 from aircask.formats.storage import MAX_FOLDERS, PATTERNS, USES, Folder, chosen
 from aircask.launch.agent import Agent
 from aircask.workflows.bench.folders import PROGRAM, prepare, private_folder
-from aircask.workflows.bench.rig import ROUNDS, Failed, Rig, Row, rounded
+from aircask.workflows.bench.rig import ROUNDS, Failed, Rig, Row, in_turns, rounded
 
 FIELD_BYTES = 4 * 459 * 299 * 35  # one variable and hour of the program's grid
 MAX_FIELDS = 208  # 4 GB
@@ -33,7 +33,7 @@ class _Candidate:
         self.rig, self.path, self._private = rig, path, private_folder(state, path, place)
         seen = rig.agents.ask_all(Agent.call, prepare, state, self._private)
         self.ways = dict.fromkeys((way for node in seen for way in node.ways), f"leads to {path}")
-        self.filesystem = " and ".join(dict.fromkeys(node.filesystem for node in seen))
+        self.filesystem = series(dict.fromkeys(node.filesystem for node in seen))
         free = min(node.free_bytes for node in seen)
         self.room = int(free * SHARE_OF_FREE_SPACE / FIELD_BYTES)
         if not self.room:
@@ -80,16 +80,15 @@ def _rate(measured: Row, key: str) -> float:
     return rounded(measured["amount"] / per / measured["seconds"])
 
 
-def _in_turns(candidates: Sequence[_Candidate], fields: int, files: int, seconds: float) -> float:
-    """All get the same work, and each round starts with another. Returns the files' size in MB."""
+def _measure(candidates: Sequence[_Candidate], fields: int, files: int, seconds: float) -> float:
+    """All get the same work. Returns the files' size in MB."""
     variables = min(fields, MAX_VARIABLES)
     hours = fields // variables
     file_mb = rounded(variables * hours * FIELD_BYTES / 1e6)
-    for done in range(ROUNDS):
-        say(f"round {done + 1} of {ROUNDS}, with files of {number(file_mb)} MB")
-        for turn in range(len(candidates)):
-            one = candidates[(done + turn) % len(candidates)]
-            one.rounds[done:] = [one.run(variables, hours, files, seconds)]
+    for one in candidates:
+        one.rounds.clear()
+    for one in in_turns(candidates, f", with files of {number(file_mb)} MB"):
+        one.rounds.append(one.run(variables, hours, files, seconds))
     return file_mb
 
 
@@ -104,7 +103,8 @@ def measure_storage(rig: Rig, paths: Sequence[Path], seconds: float) -> dict[str
         )
     candidates = [_Candidate(rig, path, at) for at, path in enumerate(paths, 1)]
     rig.show({way: why for one in candidates for way, why in one.ways.items()})
-    say(f"measuring {counted(len(candidates), 'folder')} for about {seconds:g} s each")
+    count = counted(len(candidates), "folder")
+    say(f"measuring {count} for about {seconds:g} s each, apart from starting the ranks")
     a_field, a_file = map(sum, zip(*(one.costs() for one in candidates), strict=True))
     a_round = seconds * len(candidates) / ROUNDS
     files = max(FEWEST_FILES, min(int(SHARE_OF_TIME_FOR_OPENS * a_round / a_file), MOST_FILES))
@@ -112,7 +112,7 @@ def measure_storage(rig: Rig, paths: Sequence[Path], seconds: float) -> dict[str
     fields = max(1, min(affordable, MAX_FIELDS, *(one.room for one in candidates)))
     while True:
         try:
-            file_mb = _in_turns(candidates, fields, files, fields * a_field + files * a_file)
+            file_mb = _measure(candidates, fields, files, fields * a_field + files * a_file)
             break
         except Failed as failure:  # free space says nothing of a quota
             if fields == 1 or not (cause := NO_ROOM.search(failure.message)):
