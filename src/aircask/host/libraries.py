@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from aircask.base.processes import ask
+from aircask.base.processes import Done, ask
 from aircask.formats.fabric import Fabric, matches
 from aircask.host.sysfs import children, natural_order, text
 
@@ -25,8 +25,7 @@ RDMA_CORE = (
     *("libibverbs.so.*", "librdmacm.so.*", "libefa.so.*", "libmlx4.so.*", "libmlx5.so.*"),
     *("libmana.so.*", "libhns.so.*", "libionic.so.*", "lib*-rdmav*.so"),
 )
-# UCX has no symbol versions, and one file name for every release. It is asked in a process of its
-# own, because loading it installs signal handlers and memory hooks.
+# UCX has no symbol versions, and one file name for every release.
 _PRINT_UCX_VERSION = """
 import ctypes, sys
 version = ctypes.CDLL(sys.argv[1]).ucp_get_version_string
@@ -132,21 +131,20 @@ class Loader:
                 seen.add(os.path.realpath(first))
                 yield self._stack(fabric, folder)
 
-    def closure(self, name: str, path: Path, even: Collection[str]) -> dict[str, HostLibrary]:
-        """One library as `name`, and what it loads, `even` these of MPI_AND_PMIX."""
-        libraries: dict[str, HostLibrary] = {}
-        self._close(libraries, {name: path}, [path.resolve().parent], even)
-        return libraries
+    def ask_library(self, script: str, library: Path, folders: Iterable[Path]) -> Done:
+        """In a process of its own, since loading UCX installs signal handlers and memory hooks."""
+        path = {"LD_LIBRARY_PATH": ":".join(map(str, [*folders, *self.library_path]))}
+        return ask([sys.executable, "-I", "-S", "-c", script, library], env=path)
 
     def _stack(self, fabric: Fabric, folder: Path) -> HostStack:
         plugins = {p.name: p for pattern in fabric.plugins for p in sorted(folder.glob(pattern))}
         nearby = list(dict.fromkeys([folder, *(path.parent for path in plugins.values())]))
         libraries: dict[str, HostLibrary] = {}
-        self._close(libraries, {name: folder / name for name in fabric.libraries}, nearby)
+        self.add_closure(libraries, {name: folder / name for name in fabric.libraries}, nearby)
         dead_plugins = {}
         for name, path in plugins.items():
             trial = dict(libraries)
-            self._close(trial, {name: path}, nearby)
+            self.add_closure(trial, {name: path}, nearby)
             needs = (need for new in trial if new not in libraries for need in trial[new].needs)
             lacking = [n for n in needs if n not in trial and not matches(n, GLIBC + MPI_AND_PMIX)]
             if lacking:
@@ -159,7 +157,7 @@ class Loader:
             verbs = Path(libraries[LIBIBVERBS].path)
             providers, verbs_dirs = self._verbs_providers(verbs)
             rest = {"librdmacm.so.1": verbs.with_name("librdmacm.so.1")}
-            self._close(libraries, providers | rest, [verbs.parent])
+            self.add_closure(libraries, providers | rest, [verbs.parent])
         return HostStack(
             id=f"/{folder.relative_to(self.root) / fabric.libraries[0]}",
             libraries=libraries,
@@ -172,22 +170,20 @@ class Loader:
 
     def _version(self, folder: Path, libraries: Mapping[str, HostLibrary]) -> str | None:
         if LIBUCP in libraries:
-            path = {"LD_LIBRARY_PATH": ":".join(map(str, [folder, *self.library_path]))}
-            python = [sys.executable, "-I", "-S", "-c", _PRINT_UCX_VERSION]
-            said = ask([*python, folder / LIBUCP], env=path).stdout
+            said = self.ask_library(_PRINT_UCX_VERSION, folder / LIBUCP, [folder]).stdout
         else:
             said = text(folder / "pkgconfig/libfabric.pc")
         version = re.search(r"^Version: *(\S+)", said, re.MULTILINE)
         return version[1] if version else None
 
-    def _close(
+    def add_closure(
         self,
         found: dict[str, HostLibrary],
         start: Mapping[str, Path],
         nearby: list[Path],
         even: Collection[str] = (),
     ) -> None:
-        """Add `start` and its dependencies to `found`, breadth first like the loader."""
+        """`start` and what it loads, `even` these of MPI_AND_PMIX. Breadth first, as ld.so goes."""
         queue: deque[tuple[HostLibrary, list[Path]]] = deque()
 
         def add(name: str, library: HostLibrary | None, inherited: list[Path]) -> None:

@@ -4,13 +4,12 @@ import glob
 import os
 import re
 import struct
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 
 from aircask.base.checksums import file_sha256
-from aircask.base.processes import ask
 from aircask.base.words import one_line
 from aircask.formats.fabric import Fabric
 from aircask.host.libraries import LIBFABRIC, HostLibrary, Loader
@@ -90,24 +89,21 @@ def read_host_mpi(prefix: Path, environ: Mapping[str, str]) -> HostMpi | None:
     # Cray's modules keep their folders in a variable of their own.
     search = (environ.get(name, "") for name in ("LD_LIBRARY_PATH", "CRAY_LD_LIBRARY_PATH"))
     loader = Loader({"LD_LIBRARY_PATH": ":".join(search)}, Path("/"))
-    if LIBMPI not in (libraries := loader.closure(LIBMPI, path, even=CRAY_PMI)):
+    libraries: dict[str, HostLibrary] = {}
+    loader.add_closure(libraries, {LIBMPI: path}, [path.resolve().parent], even=CRAY_PMI)
+    if LIBMPI not in libraries:
         return None
     real = Path(libraries[LIBMPI].path)
-    folders = dict.fromkeys(str(Path(each.path).parent) for each in libraries.values())
-    python = [sys.executable, "-I", "-S", "-c", _PRINT_VERSION, str(real)]
-    done = ask(
-        python, env={"LD_LIBRARY_PATH": ":".join([*folders, *map(str, loader.library_path)])}
-    )
+    folders = dict.fromkeys(Path(each.path).parent for each in libraries.values())
+    done = loader.ask_library(_PRINT_VERSION, real, folders)
     name, version = identify(done.stdout)
-    said = done.stdout.splitlines()[:1] or done.stderr.splitlines()[-1:]
-    found = HostMpi(libraries, file_sha256(real), name, version, one_line("".join(said), 300))
+    said = one_line("".join(done.stdout.splitlines()[:1] or done.stderr.splitlines()[-1:]))
+    found = HostMpi(libraries, file_sha256(real), name, version, said, _mpi_symbols(real))
     if name == INTEL_MPI:
-        places = ((root, folder) for root in real.parents[:4] for folder in _INTEL_TUNING)
-        for root, folder in places:
+        for root, folder in product(real.parents[:4], _INTEL_TUNING):
             if any((root / folder).glob("tuning_*.dat")):
-                found = replace(found, root=str(root), tuning=folder)
-                break
-    return replace(found, symbols=_mpi_symbols(real))
+                return replace(found, root=str(root), tuning=folder)
+    return found
 
 
 def _mpi_symbols(path: Path) -> frozenset[str]:
