@@ -11,7 +11,7 @@ mpi=openmpi
 # shellcheck source=/dev/null
 . "$hooks/inherited/$mpi.sh"
 
-# mend_inherited PROGRAM
+# mend_inherited PROGRAM [MPI]: only `aircask run` names the MPI, which may then be the host's.
 mend_inherited() {
     for name in $names; do
         eval "value=\$host_$name"
@@ -58,7 +58,7 @@ mend_inherited() {
     fi
     mend_mpi
     if [ -e "$root/opt/aircask/bin/gchp" ] || [ "${1##*/}" = gchp ]; then
-        steady_sums
+        steady_sums "${2:-}"
     fi
 }
 

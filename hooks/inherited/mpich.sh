@@ -16,9 +16,25 @@ mend_mpi() {
     :
 }
 
-# MPICH would add within each node first. A user's own value stays.
+# steady_sums MPI: each of them would add within each node first.
 steady_sums() {
-    for name in MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE MPIR_CVAR_REDUCE_DEVICE_COLLECTIVE; do
-        inherited "$name" || mend "$name" 0 "GCHP's sums would depend on the nodes" quietly
-    done
+    why="GCHP's sums would depend on the nodes"
+    by_default MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE 0 "$why"
+    by_default MPIR_CVAR_REDUCE_DEVICE_COLLECTIVE 0 "$why"
+    case $1 in
+    'Intel MPI')
+        by_default I_MPI_CBWR 1 "$why"
+        by_default I_MPI_ADJUST_ALLREDUCE 12 "GCHP's manual asks for it"
+        by_default I_MPI_ADJUST_GATHERV 3 "GCHP's manual asks for it"
+        ;;
+    'Cray MPICH')
+        by_default MPICH_ALLREDUCE_NO_SMP 1 "$why"
+        by_default MPICH_REDUCE_NO_SMP 1 "$why"
+        ;;
+    esac
+}
+
+# by_default NAME VALUE WHY: a user's own value stays.
+by_default() {
+    inherited "$1" || mend "$@" quietly
 }

@@ -12,7 +12,8 @@ from aircask.formats.options import RunRequest
 from aircask.host.network import Adapter, Interface, NodeNetwork
 from aircask.host.node import Node
 from aircask.image.reading import Image
-from aircask.plan.run import Facts, nodes_to_use, plan_run
+from aircask.plan.facts import Facts
+from aircask.plan.run import nodes_to_use, plan_run
 from aircask.schedulers.interface import Allocation
 from aircask.schedulers.slurm import SCHEDULER as SLURM
 

@@ -17,7 +17,11 @@ from aircask.formats.options import FabricRequest
 from aircask.host import network
 from aircask.image.build.compiled_fabrics import compile_fabrics
 from aircask.plan.fabric import plan_fabric
+from aircask.plan.facts import Facts
 from aircask.plan.mpi import mpi_of
+from aircask.schedulers.local import ALONE
+
+from tests.standins import made_up_nodes
 
 MACHINE = os.uname().machine
 SYSTEM = f"usr/lib/{MACHINE}-linux-gnu"
@@ -216,8 +220,13 @@ def plan(nodes, image=None, environ=None, rejected=None, **wishes):
     request, environ = FabricRequest(**wishes), environ or {}
     image = image or manifest()
     fabrics = load_fabrics(mpi_of(image).key)
-    facts = {name: node.read(request, environ, fabrics=fabrics) for name, node in nodes.items()}
-    return plan_fabric(request, fabrics, image, facts, environ, rejected or {})
+    made_up = tuple(
+        replace(made_up_nodes.node(1), name=name, network=node.read(request, environ, fabrics))
+        for name, node in nodes.items()
+    )
+    sif = replace(made_up_nodes.IMAGE, manifest=image)
+    facts = Facts(sif, ALONE, made_up, fabrics, {}, Path("/fsx"), {}, environ)
+    return plan_fabric(request, facts, mpi_of(image), rejected or {})
 
 
 def values(settings):

@@ -176,15 +176,15 @@ class Agent:
         path = found.stdout.rstrip("\n")
         return path if path == f"./{name}" else name
 
-    def mendings(self, program: str) -> list[Mending]:
+    def mendings(self, program: str, mpi_name: str) -> list[Mending]:
         """What must change in the environment, by the rules that the image alone follows too."""
         script = """
             hooks=$1 root= __exported_env__=$(cat)
             mended() { printf '%s\\0' "$1" "$2" "$3" "${4:-}"; }
-            . "$hooks/inherited.sh" && mend_inherited "$2"
+            . "$hooks/inherited.sh" && mend_inherited "$2" "$3"
         """
         hosts = "".join(f"{k}={v}\n" for k, v in os.environ.items() if "\n" not in v)
-        said = self.container.shell(script, self._state_path, program, stdin=hosts)
+        said = self.container.shell(script, self._state_path, program, mpi_name, stdin=hosts)
         if said.returncode:
             raise _not_entered(said)
         found = re.findall(r"(\w+)\0(.*?)\0(.*?)\0(quietly|)\0", said.stdout)

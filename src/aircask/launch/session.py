@@ -29,12 +29,12 @@ from aircask.launch.agent import Agent
 from aircask.launch.agents import Agents, AgentsLost
 from aircask.launch.step import quoted, run_quietly
 from aircask.plan import proof
+from aircask.plan.facts import Facts
 from aircask.plan.host_mpi import USE_THE_IMAGES, require_replaceable
 from aircask.plan.mpi import mpi_of
 from aircask.plan.placement import whole_cores
 from aircask.plan.rendering import plan_as_text
 from aircask.plan.run import (
-    Facts,
     Plan,
     nodes_to_use,
     place,
@@ -112,7 +112,7 @@ class Session:
 
         program = agents.ask_all(Agent.find_program, plan.command[0])[0]
         plan = replace(plan, command=(program, *plan.command[1:]))
-        mendings = chain.from_iterable(agents.ask_all(Agent.mendings, program))
+        mendings = chain.from_iterable(agents.ask_all(Agent.mendings, program, plan.mpi.name))
         plan = with_mendings(plan, mendings, self._facts.environ)
         if not all(shared) and not plan.route.by_mpirun:
             note = (

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from aircask.base.errors import AircaskError, InputError, tolerated
 from aircask.base.words import some
 from aircask.formats.fabric import PROVIDER_LISTS, Fabric, by_priority
-from aircask.formats.manifest import Manifest
 from aircask.formats.options import FabricRequest
 from aircask.host.network import Device, Interface, Nodes
 from aircask.plan.ethernet import choose_interfaces, named_interfaces
+from aircask.plan.facts import Facts
 from aircask.plan.fitness import require_agreement
-from aircask.plan.mpi import mpi_of
+from aircask.plan.host_mpi import with_host_mpi
+from aircask.plan.mpi.hosted import INTEL_ROOT, Hosted
 from aircask.plan.mpi.interface import Mpi
 from aircask.plan.netstack import Netstack, plan_netstack
-from aircask.plan.parts import Setting, override_note
+from aircask.plan.parts import Setting, override_notes
 
 _SAME_NODE, _OTHER_NODE = 10, 255  # NUMA distances where the kernel gives none
 
@@ -27,7 +28,6 @@ class FabricPlan:
     name: str
     description: Fabric  # of that name, or the one that stands in for it with a host's library
     provider: str | None
-    pml: str
     netstack: Netstack
     settings: tuple[Setting, ...]
     notes: tuple[str, ...]
@@ -48,19 +48,14 @@ class RankNetwork:
 
 
 def plan_fabric(
-    request: FabricRequest,
-    fabrics: Mapping[str, Fabric],
-    image: Manifest,
-    nodes: Nodes,
-    environ: Mapping[str, str],
-    rejected: Mapping[str, str],
+    request: FabricRequest, facts: Facts, mpi: Mpi, rejected: Mapping[str, str]
 ) -> FabricPlan:
     """`rejected` holds the host stacks that have been tried and have failed, and why."""
-    mpi = mpi_of(image)
-    name = _choose_fabric(request, fabrics, nodes)
-    fabric = fabrics[name]
+    nodes, environ = facts.networks, facts.environ
+    name = _choose_fabric(request, facts.fabrics, nodes)
+    fabric = facts.fabrics[name]
     if request.asks_for_host_library and fabric.with_host_library:
-        fabric = fabrics[fabric.with_host_library]
+        fabric = facts.fabrics[fabric.with_host_library]
 
     inherited = environ.get(fabric.device_variable)
     kept = () if request.interfaces else _inherited_choice(fabric, nodes, inherited)
@@ -70,30 +65,35 @@ def plan_fabric(
         devices: Devices = choose_interfaces(nodes, named, _excluded(mpi, environ), mode)
         striped = mode == "stripe"
     elif fabric.has_adapters:
-        devices, striped = _choose_adapters(name, fabric, fabrics, nodes, named), bool(kept)
+        devices, striped = _choose_adapters(name, fabric, facts, named), bool(kept)
     else:
         devices, striped = dict.fromkeys(nodes, ()), False
 
-    netstack = plan_netstack(request, fabric, fabrics, image, nodes, rejected)
-    pml, variables = mpi.on_fabric(fabric)
-    wanted = [*_fabric_settings(fabric, variables, devices, environ), *netstack.settings]
-    settings, notes = _against_inherited(fabric, wanted, environ)
+    netstack = plan_netstack(request, facts, fabric, rejected)
+    mpi.require_support(fabric)
+    if isinstance(mpi, Hosted):
+        netstack = with_host_mpi(netstack, facts, fabric, mpi)
+    settings = _settings(fabric, devices, netstack, environ)
+    # A module's I_MPI_ROOT only gets the container's name for the same files.
+    notes = override_notes((s for s in settings.values() if s.value != INTEL_ROOT), environ)
     if inherited is not None and not kept:
         used = _device_list(fabric, next(iter(devices.values())))
         why = "the devices were named" if request.interfaces else "it does not fit these nodes"
-        notes += (f"inherited {fabric.device_variable}={inherited} is replaced by {used}: {why}",)
+        notes.append(Setting(fabric.device_variable, used, why).override_note(inherited))
     if fabric.has_adapters and request.ethernet != "single":
-        notes += (f"the Ethernet mode {request.ethernet} has no effect on {name}",)
+        notes.append(f"the Ethernet mode {request.ethernet} has no effect on {name}")
     if fabric.has_adapters and fabric.windows_over_tcp and len(nodes) > 1:
-        notes += (f"messages use {name}, but one-sided windows (MPI_Put, MPI_Get) use TCP",)
+        notes.append(f"messages use {name}, but one-sided windows (MPI_Put, MPI_Get) use TCP")
+    provider = fabric.provider or None
+    if provider and isinstance(mpi, Hosted):
+        provider = settings["FI_PROVIDER"].value
     return FabricPlan(
         name=name,
         description=fabric,
-        provider=fabric.provider or None,
-        pml=pml,
+        provider=provider,
         netstack=netstack,
-        settings=settings,
-        notes=netstack.notes + notes,
+        settings=tuple(settings.values()),
+        notes=(*netstack.notes, *notes),
         nodes=nodes,
         devices=devices,
         striped=striped,
@@ -221,42 +221,28 @@ def _window_settings(
     return {name: Setting(variable, devices[name][0].name, reason) for name in nodes}
 
 
-def _fabric_settings(
-    fabric: Fabric, variables: Mapping[str, str], devices: Devices, environ: Mapping[str, str]
-) -> list[Setting]:
+def _settings(
+    fabric: Fabric, devices: Devices, netstack: Netstack, environ: Mapping[str, str]
+) -> dict[str, Setting]:
+    """Those of all ranks, by name."""
     contradicting = PROVIDER_LISTS if fabric.provider else ()
     removed = dict.fromkeys(contradicting, "it would contradict the choice of provider")
     removed |= dict.fromkeys(fabric.unset, f"it can stop the {fabric.name} fabric from starting")
     wanted = [Setting(name, None, why) for name, why in removed.items() if name in environ]
     reason = f"the {fabric.name} fabric, with no other way between nodes"
-    wanted += [Setting(name, value, reason) for name, value in variables.items()]
+    wanted += [Setting(name, value, reason) for name, value in fabric.env.items()]
     for driver in sorted({device.driver for each in devices.values() for device in each}):
         for name, value in fabric.driver_env.get(driver, {}).items():
             wanted.append(Setting(name, value, f"the {driver} driver needs it"))
-    return wanted
+    settings = {setting.name: setting for setting in (*wanted, *netstack.settings)}
+    for name, pattern in fabric.keep.items():
+        if name in settings and name in environ and re.fullmatch(pattern, environ[name]):
+            settings[name] = Setting(name, environ[name], f"inherited, and fit for {fabric.name}")
+    return settings
 
 
-def _against_inherited(
-    fabric: Fabric, wanted: Iterable[Setting], environ: Mapping[str, str]
-) -> tuple[tuple[Setting, ...], tuple[str, ...]]:
-    """The settings of all ranks, and a note for each inherited value that they override."""
-    settings = {setting.name: setting for setting in wanted}
-    notes = []
-    for name, setting in settings.items():
-        inherited = environ.get(name)
-        if inherited is None or inherited == setting.value:
-            continue
-        if name in fabric.keep and re.fullmatch(fabric.keep[name], inherited):
-            settings[name] = Setting(name, inherited, f"inherited, and fit for {fabric.name}")
-        else:
-            notes.append(override_note(setting, inherited))
-    return tuple(settings.values()), tuple(notes)
-
-
-def _choose_adapters(
-    asked: str, fabric: Fabric, fabrics: Mapping[str, Fabric], nodes: Nodes, named: Sequence[str]
-) -> Devices:
-    fast = by_priority(fabrics.values())
+def _choose_adapters(asked: str, fabric: Fabric, facts: Facts, named: Sequence[str]) -> Devices:
+    nodes, fast = facts.networks, by_priority(facts.fabrics.values())
     others = [each.name for each in fast if all(node.usable(each) for node in nodes.values())]
     instead = f"use --fabric {others[0]}" if others else "accept the slow path with --fabric tcp"
     if absent := [name for name, node in nodes.items() if not node.adapters_of(fabric)]:

@@ -1,6 +1,6 @@
 """Whether the host's MPI can take the place of the image's, and what it then brings along."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,13 +10,12 @@ from aircask.formats.fabric import Fabric, matches
 from aircask.formats.manifest import Library, Manifest, release
 from aircask.host.libraries import LIBFABRIC, LIBIBVERBS, RDMA_CORE, HostStack
 from aircask.host.mpi import CRAY_PMI, LIBMPI, HostMpi
-from aircask.host.node import Node
-from aircask.plan.fabric import FabricPlan
+from aircask.plan.facts import Facts
 from aircask.plan.fitness import require_agreement
 from aircask.plan.mpi import mpi_of
 from aircask.plan.mpi.hosted import HOSTED, INTEL_ROOT, CrayMpich, Hosted, IntelMpi
-from aircask.plan.netstack import Injection, UnfitError
-from aircask.plan.parts import INJECTED, Bind, override_note
+from aircask.plan.netstack import Injection, Netstack, UnfitError
+from aircask.plan.parts import INJECTED, Bind
 
 USE_THE_IMAGES = "Name another with --host-mpi, or leave that out to use the image's own MPICH."
 
@@ -63,9 +62,9 @@ def why_unfit(host: HostMpi, image: Manifest | None = None) -> str:
     return ""
 
 
-def choose_host_mpi(prefix: Path, image: Manifest, nodes: Sequence[Node]) -> Hosted:
-    found = {node.name: node.host_mpi for node in nodes if node.host_mpi}
-    if bare := [node.name for node in nodes if node.name not in found]:
+def choose_host_mpi(prefix: Path, facts: Facts) -> Hosted:
+    found = {node.name: node.host_mpi for node in facts.nodes if node.host_mpi}
+    if bare := [node.name for node in facts.nodes if node.name not in found]:
         raise InputError(
             f"{prefix} has no {LIBMPI} on {some(bare, 4)}, in itself or in its lib",
             "Give --host-mpi the folder of an MPI that the compute nodes have. "
@@ -77,23 +76,16 @@ def choose_host_mpi(prefix: Path, image: Manifest, nodes: Sequence[Node]) -> Hos
         "leave out --host-mpi",
     )
     host = next(iter(found.values()))
-    if why := why_unfit(host, image):
+    if why := why_unfit(host, facts.image.manifest):
         raise _refusal(host, why)
     return HOSTED[host.name](host.version, f"{INJECTED}/{LIBMPI}", host.sha256)
 
 
-def with_host_mpi(
-    plan: FabricPlan,
-    mpi: Hosted,
-    image: Manifest,
-    nodes: Sequence[Node],
-    environ: Mapping[str, str],
-    program: str,
-) -> FabricPlan:
+def with_host_mpi(netstack: Netstack, facts: Facts, fabric: Fabric, mpi: Hosted) -> Netstack:
     """The MPI joins the network libraries that were chosen, and may replace none of them."""
-    netstack, binds = plan.netstack, {}
-    for node, host in ((each.name, each.host_mpi) for each in nodes if each.host_mpi):
-        stacks = plan.nodes[node].stacks.get(plan.description.name, ())
+    image, binds = facts.image.manifest, {}
+    for node, host in ((each.name, each.host_mpi) for each in facts.nodes if each.host_mpi):
+        stacks = facts.networks[node].stacks.get(fabric.name, ())
         libraries = next((each.libraries for each in stacks if each.id == netstack.stack_id), {})
         bound = {
             name: Library(bind.target, libraries[name].defines, libraries[name].needs)
@@ -101,7 +93,7 @@ def with_host_mpi(
             if (name := bind.target.removeprefix(f"{INJECTED}/")) in libraries
         }
         try:
-            injection = _injection(host, image, bound).without_rdma_core()
+            injection = _injection(host, image, bound).closed(host_verbs=False)
             for name in injection.taken.keys() & {LIBFABRIC, *bound}:
                 reason = injection.taken[name].removesuffix("the image lacks")
                 raise UnfitError(f"{reason}the {netstack.origin}'s {name} lacks")
@@ -113,23 +105,9 @@ def with_host_mpi(
             binds[node] += (Bind(source, target, "Intel MPI's tuning files", read_only=True),)
 
     libfabric = f"{INJECTED}/{LIBFABRIC}" if netstack.stack_id else image.libraries[LIBFABRIC].path
-    settings = list(mpi.own_settings(plan.description, libfabric))
-    notes = [
-        override_note(setting, environ[setting.name])
-        for setting in settings
-        if environ.get(setting.name, setting.value) != setting.value
-        and setting.value not in (INTEL_ROOT, INJECTED)  # the container's names for the same files
-    ]
-    if "gchp" in (image.name, Path(program).name):
-        settings += (each for each in mpi.for_gchp if each.name not in environ)
-    merged = {setting.name: setting for setting in (*plan.settings, *settings)}
-    return replace(
-        plan,
-        provider=plan.provider and merged["FI_PROVIDER"].value,
-        netstack=replace(netstack, binds=binds, confirm=(*netstack.confirm, mpi.library)),
-        settings=tuple(merged.values()),
-        notes=(*plan.notes, *notes),
-    )
+    settings = (*netstack.settings, *mpi.own_settings(fabric, libfabric))
+    confirm = (*netstack.confirm, mpi.library)
+    return replace(netstack, binds=binds, settings=settings, confirm=confirm)
 
 
 def _refusal(host: HostMpi, why: str) -> AircaskError:

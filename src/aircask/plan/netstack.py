@@ -21,7 +21,7 @@ from aircask.host.libraries import (
     RDMA_CORE,
     HostStack,
 )
-from aircask.host.network import Nodes
+from aircask.plan.facts import Facts
 from aircask.plan.fitness import require_agreement
 from aircask.plan.parts import INJECTED, Bind, Setting
 
@@ -51,13 +51,9 @@ class Netstack:
 
 
 def plan_netstack(
-    request: FabricRequest,
-    fabric: Fabric,
-    fabrics: Mapping[str, Fabric],
-    image: Manifest,
-    nodes: Nodes,
-    rejected: Mapping[str, str],
+    request: FabricRequest, facts: Facts, fabric: Fabric, rejected: Mapping[str, str]
 ) -> Netstack:
+    image, nodes = facts.image.manifest, facts.networks
     wants_host = request.asks_for_host_library or (
         request.netstack == "auto" and fabric.has_adapters and bool(fabric.libraries)
     )
@@ -77,7 +73,7 @@ def plan_netstack(
             "in itself or in its lib or lib64",
             "Give --host-prefix the folder where that library is installed on the compute nodes.",
         )
-    users = _image_users(image, fabrics.values())
+    users = _image_users(image, facts.fabrics.values())
     outcomes = {
         name: _first_fit((Injection(stack, fabric, image, users) for stack in own), rejected)
         for name, own in stacks.items()
@@ -135,18 +131,13 @@ class Injection:
 
     def fitted(self) -> Self:
         """With the host's rdma-core if that fits, and else with the image's."""
-        self._check_build()
         try:
-            return self._closed(host_verbs=True)
+            return self.closed(host_verbs=True)
         except UnfitError:
             if LIBIBVERBS in self.stack.libraries and LIBIBVERBS in self.image.libraries:
                 with suppress(UnfitError):
-                    return self._closed(host_verbs=False)
+                    return self.closed(host_verbs=False)
             raise
-
-    def without_rdma_core(self) -> Self:
-        self._check_build()
-        return self._closed(host_verbs=False)
 
     def binds(self) -> tuple[Bind, ...]:
         binds = [
@@ -202,7 +193,8 @@ class Injection:
                     f"it is UCX {found}, and the image's MPI needs {needed} or a later 1.x"
                 )
 
-    def _closed(self, host_verbs: bool) -> Self:
+    def closed(self, host_verbs: bool) -> Self:
+        self._check_build()
         taken = dict.fromkeys(self.fabric.libraries, f"the host's library for {self.fabric.name}")
         taken |= dict.fromkeys(self.stack.plugins, f"a plug-in of {self.fabric.libraries[0]}")
         if host_verbs and LIBIBVERBS in self.stack.libraries:

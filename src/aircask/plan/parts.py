@@ -36,6 +36,10 @@ class Setting:
     value: str | None
     reason: str
 
+    def override_note(self, inherited: str) -> str:
+        change = "removed" if self.value is None else f"replaced by {self.value}"
+        return f"inherited {self.name}={inherited} is {change}: {self.reason}"
+
 
 @dataclass(frozen=True)
 class Mending(Setting):
@@ -54,9 +58,9 @@ class Bind:
     read_only: bool = False
 
 
-def override_note(setting: Setting, inherited: str) -> str:
-    change = "removed" if setting.value is None else f"replaced by {setting.value}"
-    return f"inherited {setting.name}={inherited} is {change}: {setting.reason}"
+def override_notes(settings: Iterable[Setting], environ: Mapping[str, str]) -> list[str]:
+    changing = (each for each in settings if environ.get(each.name, each.value) != each.value)
+    return [setting.override_note(environ[setting.name]) for setting in changing]
 
 
 def with_settings(environ: Mapping[str, str], settings: Iterable[Setting]) -> dict[str, str]:

@@ -34,12 +34,7 @@ class ProofFailed(AircaskError):
 
 def needs_proof(plan: Plan) -> bool:
     """Shared memory with the image's own libraries leaves nothing to find out."""
-    fabric = plan.fabric
-    return (
-        fabric.name != "shm"
-        or "host" in (fabric.netstack.origin, plan.mpi.source)
-        or len(plan.nodes) > 1
-    )
+    return plan.fabric.name != "shm" or "host" in (plan.fabric.netstack.origin, plan.mpi.source)
 
 
 def as_planned(plan: Plan) -> FabricInUse:
@@ -50,7 +45,7 @@ def as_planned(plan: Plan) -> FabricInUse:
     own = release if fabric.netstack.origin == "image" else None
     proved = None if fabric.name == "shm" else False
     return FabricInUse(
-        fabric.name, fabric.provider, fabric.netstack.origin, own, proved, fabric.pml
+        fabric.name, fabric.provider, fabric.netstack.origin, own, proved, fabric.description.pml
     )
 
 
@@ -89,7 +84,7 @@ def judge_proof(proof: Plan, report: Mapping[str, Any]) -> FabricInUse:
     fabric, seen = proof.fabric, report["fabrics"]
     # A host's MPI asks for a provider alone, and libfabric adds this layer where it is needed.
     layer = ";ofi_rxm" if proof.mpi.source == "host" else ""
-    for key, planned in (("pml", fabric.pml), ("provider", fabric.provider)):
+    for key, planned in (("pml", fabric.description.pml), ("provider", fabric.provider)):
         for rank in seen:
             if planned and rank[key] not in (planned, planned + layer):
                 raise ProofFailed(

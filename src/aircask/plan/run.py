@@ -3,24 +3,22 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
 from aircask.base.errors import AircaskError, Check, InputError
-from aircask.formats.fabric import Fabric
-from aircask.formats.instance import Instance
 from aircask.formats.options import RunRequest
 from aircask.formats.topology import Machine
 from aircask.host.node import Node
 from aircask.image.reading import Image
 from aircask.plan.fabric import FabricPlan, RankNetwork, plan_fabric, rank_network
+from aircask.plan.facts import Facts
 from aircask.plan.fitness import check_cpu, check_locked_memory
-from aircask.plan.host_mpi import USE_THE_IMAGES, choose_host_mpi, with_host_mpi
+from aircask.plan.host_mpi import USE_THE_IMAGES, choose_host_mpi
 from aircask.plan.mpi import mpi_of
-from aircask.plan.mpi.hosted import Hosted
 from aircask.plan.mpi.interface import Mpi
-from aircask.plan.parts import Bind, Mending, Setting, bindable_top, override_note, plan_binds
+from aircask.plan.parts import Bind, Mending, Setting, bindable_top, override_notes, plan_binds
 from aircask.plan.placement import Placement, RankPlace, capacity, place_ranks, unpinned
 from aircask.schedulers import QUEUES
 from aircask.schedulers.interface import PMI_NAMES, Allocation, Scheduler
@@ -32,21 +30,6 @@ LEAVE_OUT_THE_LAUNCHER = (
     "`aircask run` stands in the place of mpirun, mpiexec and srun, and starts its command once "
     "for each rank. Take the launcher out of the command or script."
 )
-
-
-@dataclass(frozen=True)
-class Facts:
-    """All that a plan depends on, apart from the request."""
-
-    image: Image
-    allocation: Allocation
-    nodes: tuple[Node, ...]
-    fabrics: Mapping[str, Fabric]
-    instances: Mapping[Machine, Instance | None]
-    workdir: Path
-    folders: Mapping[Path, str]
-    environ: Mapping[str, str]
-    taken: Mapping[str, frozenset[int]] = field(default_factory=dict)  # by node, other runs' CPUs
 
 
 @dataclass(frozen=True)
@@ -118,12 +101,9 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
     mpi = mpi_of(manifest)
     notes = _warnings([check_cpu(node, manifest) for node in nodes]) + _mixed_cpus(nodes)
     if request.host_mpi:
-        mpi = choose_host_mpi(request.host_mpi, manifest, nodes)
+        mpi = choose_host_mpi(request.host_mpi, facts)
     route = _plan_route(request.launcher, mpi, facts)
-    networks = {node.name: node.network for node in nodes}
-    fabric = plan_fabric(request, facts.fabrics, manifest, networks, facts.environ, rejected)
-    if isinstance(mpi, Hosted):
-        fabric = with_host_mpi(fabric, mpi, manifest, nodes, facts.environ, request.command[0])
+    fabric = plan_fabric(request, facts, mpi, rejected)
     if fabric.description.locks_memory:
         notes += _warnings([check_locked_memory(node, fabric.name) for node in nodes])
     if bindable_top(facts.workdir) is None:
@@ -197,9 +177,7 @@ def with_mendings(plan: Plan, mendings: Iterable[Mending], environ: Mapping[str,
     found = {each.name: each for each in mendings}.values()
     planned = {plan.fabric.description.device_variable, *(each.name for each in plan.settings)}
     unplanned = [each for each in found if each.name not in planned]
-    notes = [
-        override_note(each, environ.get(each.name, "")) for each in unplanned if not each.quiet
-    ]
+    notes = [each.override_note(environ.get(each.name, "")) for each in unplanned if not each.quiet]
     return replace(
         plan,
         route=replace(plan.route, settings=(*found, *plan.route.settings)),  # for mpirun itself
@@ -290,7 +268,7 @@ def wants_pmix(launcher: str, mpi: Mpi, allocation: Allocation) -> bool:
 
 
 def _plan_route(launcher: str, mpi: Mpi, facts: Facts) -> Route:
-    scheduler, environ = facts.allocation.scheduler, facts.environ
+    scheduler = facts.allocation.scheduler
     obstacle = _why_mpirun(launcher, mpi, facts.allocation, facts.nodes)
     if obstacle and not mpi.starts_under_mpirun:
         raise AircaskError(
@@ -315,11 +293,7 @@ def _plan_route(launcher: str, mpi: Mpi, facts: Facts) -> Route:
             Setting("PMIX_MCA_gds", "hash", "the one storage mode that all PMIx versions share"),
             *(Setting(*setting) for setting in scheduler.pmix_settings),
         )
-    notes = [
-        f"{setting.name}={environ[setting.name]} is overridden: {setting.reason}"
-        for setting in settings
-        if environ.get(setting.name, setting.value) != setting.value
-    ]
+    notes = override_notes(settings, facts.environ)
     if obstacle and scheduler.launcher and launcher == "auto":
         notes.append(f"the image's mpirun starts the ranks, since {obstacle}")
     reason = obstacle or f"{scheduler.name} offers {PMI_NAMES[mpi.pmi]}"

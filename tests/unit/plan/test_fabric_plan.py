@@ -48,7 +48,8 @@ def test_what_the_proof_will_expect(
 ):
     made = plan(two_nodes(tmp_path, lambda node: with_cray_libfabric(KINDS[kind][0](node))))
     rank = rank_network(pickle.loads(pickle.dumps(made)), "node2", 0, [0])
-    assert (made.provider, made.pml, made.description.locks_memory) == (provider, pml, pml != "ob1")
+    fabric = made.description
+    assert (made.provider, fabric.pml, fabric.locks_memory) == (provider, pml, pml != "ob1")
     assert selected in [f"{setting.name}={setting.value}" for setting in rank.settings]
     assert rank.counter.startswith(str(tmp_path / "node2")) and rank.counter.endswith(counter)
     assert rank.bytes_per_count == bytes_per_count

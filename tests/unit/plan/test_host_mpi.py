@@ -1,11 +1,15 @@
 """Planning a run on the host's MPI, from stand-ins for its files."""
 
 import json
+import re
+import subprocess
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from aircask.base.errors import AircaskError
+from aircask.base.paths import shipped
 from aircask.formats.fabric.files import load_fabrics
 from aircask.formats.manifest import parse_manifest
 from aircask.formats.options import RunRequest
@@ -13,10 +17,12 @@ from aircask.host.libraries import Loader
 from aircask.host.mpi import beside, identify, read_host_mpi, usual_prefixes
 from aircask.job import checks
 from aircask.job.reading import parse_job
+from aircask.launch.agent import Agent
+from aircask.plan.facts import Facts
 from aircask.plan.host_mpi import require_replaceable
 from aircask.plan.parts import INJECTED
 from aircask.plan.rendering import plan_step
-from aircask.plan.run import Facts, plan_run
+from aircask.plan.run import plan_run, with_mendings
 from aircask.schedulers.interface import Allocation
 from aircask.schedulers.slurm import SCHEDULER as SLURM
 from hypothesis import given
@@ -134,17 +140,54 @@ def test_a_modules_variables_cannot_choose_the_network_the_cpus_or_the_pmi(intel
     assert [name for name in environ if name in " ".join(plan.notes)] == list(environ)[1:]
 
 
-def test_gchp_gets_what_its_manual_asks_for_unless_the_user_has_chosen(intel):
-    def adjusted(**how):
-        return {k: v for k, v in values(planned(intel, **how).settings).items() if "ADJUST" in k}
+def for_gchp(plan, root):
+    """The plan's variables, once an agent has run the hook. `root` stands in for the image."""
 
-    gchp = mpich_image(name="gchp")
+    def shell(script, *arguments, stdin):
+        command = ["sh", "-c", script.replace("root= ", f"root='{root}' "), "sh", *arguments]
+        return subprocess.run(command, input=stdin, text=True, capture_output=True)
+
+    (root / "opt/aircask/bin").mkdir(parents=True, exist_ok=True)
+    (root / "opt/aircask/bin/mpiexec.hydra").touch()
+    agent = mock.Mock(_state_path=shipped("hooks"), container=mock.Mock(shell=shell))
+    mendings = Agent.mendings(agent, plan.command[0], plan.mpi.name)
+    return values(with_mendings(plan, mendings, {}).settings)
+
+
+def test_gchp_gets_what_its_manual_asks_for_unless_the_user_has_chosen(
+    intel, tmp_path, monkeypatch
+):
+    def adjusted(**how):
+        found = for_gchp(planned(intel, **how), tmp_path)
+        return {name: value for name, value in found.items() if "ADJUST" in name}
+
     assert adjusted() == {}
-    assert adjusted(program="./gchp") == adjusted(image=gchp)
-    assert adjusted(image=gchp) == {"I_MPI_ADJUST_ALLREDUCE": "12", "I_MPI_ADJUST_GATHERV": "3"}
-    assert adjusted(image=gchp, environ={"I_MPI_ADJUST_ALLREDUCE": "1"}) == {
-        "I_MPI_ADJUST_GATHERV": "3"
-    }
+    by_its_name = adjusted(program="./gchp")
+    (tmp_path / "opt/aircask/bin/gchp").touch()
+    assert adjusted() == by_its_name
+    assert adjusted() == {"I_MPI_ADJUST_ALLREDUCE": "12", "I_MPI_ADJUST_GATHERV": "3"}
+    monkeypatch.setenv("I_MPI_ADJUST_ALLREDUCE", "1")
+    assert adjusted() == {"I_MPI_ADJUST_GATHERV": "3"}
+
+
+def test_each_mpi_gets_only_its_own_settings_for_steady_sums(intel, tmp_path):
+    def steady(prefix):
+        plan = planned(prefix, program="gchp", pmis=("pmi2", "cray_shasta"))
+        return {name for name in for_gchp(plan, tmp_path) if re.search("CBWR|NO_SMP", name)}
+
+    standin_mpi(tmp_path / "mpich/lib" / LIBMPI, MPICH)
+    assert steady(tmp_path / "mpich") == set()
+    assert steady(intel) == {"I_MPI_CBWR"}
+    cray = standin_cray(tmp_path / "cray")
+    assert steady(cray) == {"MPICH_ALLREDUCE_NO_SMP", "MPICH_REDUCE_NO_SMP"}
+
+
+@pytest.mark.parametrize(("inherited", "notes"), [("tcp", 0), ("verbs", 1)])
+def test_a_note_names_the_provider_that_intel_mpi_really_gets(intel, inherited, notes):
+    plan = planned(intel, environ={"FI_PROVIDER": inherited})
+    said = [note for note in plan.notes if "FI_PROVIDER=" in note]
+    assert (plan.fabric.provider, len(said)) == ("tcp", notes)
+    assert all("is replaced by tcp:" in note for note in said)
 
 
 def test_cray_mpich_brings_its_own_pmi_and_starts_under_its_plug_in(tmp_path):

@@ -16,7 +16,6 @@ from aircask.plan.parts import INJECTED, Setting
 # Where Intel MPI finds its tuning files. Without them its collectives are slower, in silence.
 INTEL_ROOT = "/opt/host-mpi"
 HANDLES = "/opt/aircask/libexec/handles.so"  # from containers/bindings
-_STEADY = "GCHP's sums would depend on the nodes"
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,6 @@ class Hosted(Mpich):
 
     source = "host"
     oldest: ClassVar[str] = "3.3"  # the first to be at home on libfabric
-    for_gchp: ClassVar[tuple[Setting, ...]] = ()  # unless the user has set them
 
     def rank_settings(self, folder: Path) -> list[Setting]:
         handles = Setting("AIRCASK_HANDLES", HANDLES, "it may have MPI_Comm_f2c only as a macro")
@@ -43,11 +41,6 @@ class IntelMpi(Hosted):
     settings_file = "the variables that begin with I_MPI_ or FI_"
     oldest = "2019"
     yield_when_idle = (Setting("I_MPI_THREAD_YIELD", "2", "a waiting rank must give way"),)
-    for_gchp = (
-        Setting("I_MPI_CBWR", "1", _STEADY),
-        Setting("I_MPI_ADJUST_ALLREDUCE", "12", "GCHP's manual asks for it"),
-        Setting("I_MPI_ADJUST_GATHERV", "3", "GCHP's manual asks for it"),
-    )
 
     def own_settings(self, fabric: Fabric, libfabric: str) -> Iterator[Setting]:
         if fabric.env.get("FI_PROVIDER") == "tcp;ofi_rxm":
@@ -80,10 +73,6 @@ class CrayMpich(Hosted):
     oldest = "8.1"
     pmi = "cray_shasta"
     starts_under_mpirun = False
-    for_gchp = (
-        Setting("MPICH_ALLREDUCE_NO_SMP", "1", _STEADY),
-        Setting("MPICH_REDUCE_NO_SMP", "1", _STEADY),
-    )
 
     def own_settings(self, fabric: Fabric, libfabric: str) -> Iterator[Setting]:
         provider = fabric.env["FI_PROVIDER"]

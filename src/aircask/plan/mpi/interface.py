@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from aircask.base.words import size
 from aircask.formats.fabric import Fabric
 from aircask.plan.parts import Setting
-
-KIB = 1024
 
 
 class Algorithm(NamedTuple):
@@ -68,8 +67,8 @@ class Mpi(ABC):
         return f"{self.name} {self.version}"
 
     @abstractmethod
-    def on_fabric(self, fabric: Fabric) -> tuple[str, Mapping[str, str]]:
-        """The transport that the ranks must report, and the variables that leave them no other."""
+    def require_support(self, fabric: Fabric) -> None:
+        """The fabric's file must leave this MPI one transport, which the ranks can report."""
 
     @abstractmethod
     def rank_settings(self, folder: Path) -> list[Setting]:
@@ -117,7 +116,4 @@ class Mpi(ABC):
     def describe(self, operation: str, algorithm: Algorithm) -> str:
         names = dict(enumerate(("default", *self.collectives[operation].algorithms)))
         name = names.get(algorithm.number, f"algorithm {algorithm.number}")
-        segment = algorithm.segment_bytes
-        if not segment:
-            return name
-        return f"{name}, {segment} B" if segment % KIB else f"{name}, {segment // KIB} KiB"
+        return f"{name}, {size(algorithm.segment_bytes)}" if algorithm.segment_bytes else name

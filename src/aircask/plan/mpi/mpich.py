@@ -1,6 +1,6 @@
 """MPICH 4, on libfabric."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from aircask.base.errors import AircaskError
@@ -20,13 +20,12 @@ class Mpich(Mpi):
     local_rank_variable = "MPI_LOCALRANKID"
     collectives_variable = "MPIR_CVAR_ALLREDUCE_DEVICE_COLLECTIVE"
 
-    def on_fabric(self, fabric: Fabric) -> tuple[str, Mapping[str, str]]:
+    def require_support(self, fabric: Fabric) -> None:
         if fabric.device_class and not fabric.provider:
             raise AircaskError(
                 f"the file of the {fabric.name} fabric names no libfabric provider for MPICH",
                 "Give it a table [mpich], as the shipped files have, or use an Open MPI image.",
             )
-        return fabric.pml, fabric.env
 
     def rank_settings(self, folder: Path) -> list[Setting]:
         return [Setting("MPIR_CVAR_PMI_VERSION", "1", "both Hydra and Slurm's pmi2 speak it")]

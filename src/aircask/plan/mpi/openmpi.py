@@ -1,6 +1,6 @@
 """Open MPI 4.1 and 5."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from aircask.base.errors import AircaskError
@@ -77,13 +77,12 @@ class OpenMpi(Mpi):
     def _is_4(self) -> bool:
         return self.version.startswith("4.")
 
-    def on_fabric(self, fabric: Fabric) -> tuple[str, Mapping[str, str]]:
+    def require_support(self, fabric: Fabric) -> None:
         if not fabric.pml:
             raise AircaskError(
                 f"the file of the {fabric.name} fabric is for MPICH alone",
                 "Give it a table [openmpi], as the shipped files have, or use an MPICH image.",
             )
-        return fabric.pml, fabric.env
 
     def rank_settings(self, folder: Path) -> list[Setting]:
         return [
