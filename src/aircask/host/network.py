@@ -74,6 +74,10 @@ class NodeNetwork:
     numa_distances: dict[int, dict[int, int]] = field(default_factory=dict)
     stacks: dict[str, tuple[HostStack, ...]] = field(default_factory=dict)
 
+    @property
+    def working(self) -> list[Interface]:
+        return [interface for interface in self.interfaces if interface.up and interface.addresses]
+
     def adapters_of(self, fabric: Fabric) -> list[Adapter]:
         """Those that the fabric recognises, whether they work or not."""
         return [adapter for adapter in self.adapters if adapter.is_of(fabric)]

@@ -22,10 +22,6 @@ def _address(interface: Interface) -> IPv4Interface:
     return IPv4Interface(interface.addresses[0])
 
 
-def _working(node: NodeNetwork) -> list[Interface]:
-    return [interface for interface in node.interfaces if interface.up and interface.addresses]
-
-
 def _subnet(word: str) -> IPv4Network | None:
     try:
         return IPv4Network(word, strict=False)
@@ -38,7 +34,7 @@ def named_interfaces(node: NodeNetwork, words: Iterable[str]) -> list[Interface]
     found = {}
     for word in words:
         subnet = _subnet(word)
-        for interface in _working(node):
+        for interface in node.working:
             if interface.name == word or (subnet and _address(interface).ip in subnet):
                 found[interface.name] = interface
     return list(found.values())
@@ -72,7 +68,7 @@ def _as_named(nodes: Nodes, named: Sequence[str]) -> ByNode:
     for name, node in nodes.items():
         for word in named:
             if not named_interfaces(node, [word]):
-                working = ", ".join(f"{each.name} ({_address(each)})" for each in _working(node))
+                working = ", ".join(f"{each.name} ({_address(each)})" for each in node.working)
                 raise InputError(
                     f"{name} has no interface {word!r} that is up and has an IPv4 address",
                     f"It has {working or 'none'}.",
@@ -81,7 +77,7 @@ def _as_named(nodes: Nodes, named: Sequence[str]) -> ByNode:
 
 
 def _best_first(nodes: Nodes, excluded: Sequence[str]) -> ByNode:
-    addresses = ({each.addresses[0] for each in _working(node)} for node in nodes.values())
+    addresses = ({each.addresses[0] for each in node.working} for node in nodes.values())
     holders = Counter(chain.from_iterable(addresses))
 
     def leads_out(interface: Interface) -> bool:
@@ -94,7 +90,7 @@ def _best_first(nodes: Nodes, excluded: Sequence[str]) -> ByNode:
     usable = {}
     for name, node in nodes.items():
         unwanted = named_interfaces(node, excluded)
-        usable[name] = [each for each in _working(node) if leads_out(each) and each not in unwanted]
+        usable[name] = [each for each in node.working if leads_out(each) and each not in unwanted]
         if not usable[name] and len(nodes) == 1:
             usable[name] = named_interfaces(node, ["127.0.0.0/8"])
         if not usable[name]:

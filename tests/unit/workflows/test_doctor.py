@@ -1,6 +1,6 @@
 """The doctor's findings on made-up machines."""
 
-from aircask.host.network import Interface
+from aircask.host.network import Interface, NodeNetwork
 from aircask.workflows.doctor.examine import check_mtu, check_shared_memory, check_tcp
 
 from tests.support.runtimes import set_sysctl
@@ -16,8 +16,10 @@ def test_only_tcp_settings_that_fall_short_are_named(tmp_path):
 def test_the_mtu_of_the_interface_in_use():
     jumbo = Interface("eth0", True, ("10.0.0.1/24",), mtu=9001, default_route=True)
     small = Interface("eth1", True, ("10.0.1.1/24",), mtu=1500)
-    assert check_mtu([jumbo, small], []).status == "ok"
-    assert "ip link set eth1 mtu 9000" in check_mtu([jumbo, small], ["eth1"]).fix
+    network = NodeNetwork(interfaces=(jumbo, small))
+    assert check_mtu(network, []).status == "ok"
+    for named in ("eth1", "10.0.1.0/24"):
+        assert "ip link set eth1 mtu 9000" in check_mtu(network, [named]).fix
 
 
 def test_shared_memory(tmp_path):

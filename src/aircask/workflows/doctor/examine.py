@@ -7,25 +7,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from aircask.base.errors import AircaskError, Check, InputError
+from aircask.base.errors import AircaskError, Check, InputError, failed, tolerated
 from aircask.base.words import some
 from aircask.formats.fabric import Fabric
 from aircask.formats.fabric.files import load_fabrics
 from aircask.formats.manifest import Manifest
 from aircask.formats.options import FabricRequest, RunRequest
-from aircask.host.network import Interface, NodeNetwork
+from aircask.host.mpi import read_host_mpi, usual_prefixes
+from aircask.host.network import NodeNetwork
 from aircask.host.node import Node, read_node
 from aircask.image.reading import open_image
 from aircask.image.runtime import Runtime, check_user_namespaces, read_runtime, read_sysctl
 from aircask.launch.agents import AgentsLost, on_nodes
 from aircask.launch.session import open_session
+from aircask.plan import host_mpi
+from aircask.plan.ethernet import named_interfaces
 from aircask.plan.fitness import check_cpu, check_locked_memory
 from aircask.plan.mpi import mpi_of
 from aircask.plan.proof import PROBE, describe
 from aircask.schedulers import allocation_here, queue_here, scheduler_here
 from aircask.schedulers.interface import Allocation, Scheduler
 from aircask.schedulers.local import ALONE
-from aircask.workflows.doctor.mpis import check_host_mpis, mpich_in
 
 MIB = 1 << 20
 # Open MPI maps 16 MiB per rank, and the models keep shared arrays there too.
@@ -55,7 +57,7 @@ TCP_EXACTLY = {
 
 
 def examine(image_name: str | None, request: FabricRequest) -> list[Check]:
-    node, request, checks = _examine_node(scheduler_here(), request, mpich_in(image_name))
+    node, request, checks = _examine_node(scheduler_here(), request, _mpich_in(image_name))
     after_containers = [check.name for check in checks].index("/dev/shm")
     checks.insert(after_containers, queue_here().check_site())
     return [*checks, *_try_image(image_name, request, [node], ALONE, checks)]
@@ -64,11 +66,11 @@ def examine(image_name: str | None, request: FabricRequest) -> list[Check]:
 def examine_hosts(hostfile: Path, image_name: str | None, request: FabricRequest) -> list[Check]:
     """A finding stands once, with the hosts that have it unless all do."""
     allocation = allocation_here(hostfile)
-    asked = (allocation.scheduler, request, mpich_in(image_name))
+    asked = (allocation.scheduler, request, _mpich_in(image_name))
     try:
         found = on_nodes(allocation, allocation.nodes, _examine_node, *asked)
     except AgentsLost as error:
-        return [Check("hosts", "fail", error.message, error.fix)]
+        return [failed("hosts", error)]
     hosts_of = defaultdict(list)
     for node, _, own in found:
         for check in own:
@@ -98,7 +100,7 @@ def _examine_node(
     if fabric.locks_memory:
         checks.append(check_locked_memory(node, fabric.name))
     if fabric.is_ethernet:
-        checks += [check_mtu(node.network.interfaces, request.interfaces), check_tcp()]
+        checks += [check_mtu(node.network, request.interfaces), check_tcp()]
     return node, request, [*checks, *check_host_mpis(mpich_image)]
 
 
@@ -211,14 +213,13 @@ def check_adapters(fabric: Fabric, network: NodeNetwork) -> Iterator[Check]:
     yield Check("host libraries", "ok", ", ".join(stacks) or "none, so the image's are used")
 
 
-def check_mtu(interfaces: Sequence[Interface], named: Sequence[str]) -> Check:
-    usable = [each for each in interfaces if each.up and each.addresses and each.name != "lo"]
+def check_mtu(network: NodeNetwork, named: Sequence[str]) -> Check:
+    usable = [each for each in network.working if each.name != "lo"]
     if not usable:
         detail = "no interface is up with an IPv4 address"
-        return Check(
-            "mtu", "warn", detail, "Runs on several nodes need one: ask your administrator."
-        )
-    used = [each for each in usable if each.name in named]
+        fix = "Runs on several nodes need one: ask your administrator."
+        return Check("mtu", "warn", detail, fix)
+    used = named_interfaces(network, named)
     used = used or [each for each in usable if each.default_route] or usable
     small = [each for each in used if each.mtu and each.mtu < JUMBO_MTU]
     detail = ", ".join(f"{each.name} has {each.mtu}" for each in small or used)
@@ -250,3 +251,24 @@ def check_tcp(root: Path = Path("/")) -> Check:
         f"{len(changes)} kernel settings are not tuned for MPI between nodes over TCP",
         f"Ask your administrator to run `sysctl -w {settings}` on every node.",
     )
+
+
+def _mpich_in(image_name: str | None) -> Manifest | None:
+    with tolerated(AircaskError):  # the image's own check says what is wrong with it
+        if image_name:
+            manifest = open_image(image_name, remember=False).manifest
+            host_mpi.require_replaceable(manifest)
+            return manifest
+    return None
+
+
+def check_host_mpis(image: Manifest | None) -> Iterator[Check]:
+    """No run needs one, so one that does not fit is no fault. `image` has MPICH."""
+    for prefix in usual_prefixes(os.environ):
+        if host := read_host_mpi(prefix, os.environ):
+            if why := host_mpi.why_unfit(host, image):
+                detail = f"{host_mpi.describe(host)} in {prefix} would not fit: {why}"
+            else:
+                whom = "this image" if image else "an MPICH image"
+                detail = f"{host_mpi.describe(host)} would fit {whom}, with --host-mpi {prefix}"
+            yield Check("host MPI", "ok", detail)
