@@ -59,7 +59,10 @@ def file_systems() -> dict[Path, str]:
     }
 
 
-def file_system_of(path: Path | str) -> str:
-    """Its kind on this machine, such as nfs4 or lustre. The path need not exist yet."""
-    real, kinds = Path(os.path.realpath(path)), file_systems()
+def file_system_of(path: Path | str, kinds: dict[Path, str] | None = None) -> str:
+    """Its kind on this machine, such as nfs4 or lustre. The path need not exist yet.
+
+    For many paths, give the `file_systems`, which are then not read for each.
+    """
+    real, kinds = Path(os.path.realpath(path)), kinds or file_systems()
     return next((kinds[folder] for folder in (real, *real.parents) if folder in kinds), "")

@@ -66,7 +66,7 @@ def _part_of(granted: Allocation, hostfile: Path) -> Allocation:
     here = next(iter(granted.hosts))
     if next(iter(hosts)) != here and not scheduler.carries_streams:
         raise InputError(f"{hostfile} must begin with {here}, the first host of {job}", fix)
-    part = scheduler.over(hosts, granted.job_id, granted.cpus_per_task)
+    part = scheduler.over(hosts, granted.job_id)
     return replace(part, threads=granted.threads, shares_cpus=granted.shares_cpus)
 
 

@@ -26,9 +26,7 @@ class ByHost(Scheduler, ABC):
         """For what `on_host` said when it failed, if that is a known complaint."""
         return ""
 
-    def over(
-        self, hosts: Mapping[str, int], job_id: str | None = None, cpus_per_task: int | None = None
-    ) -> Allocation:
+    def over(self, hosts: Mapping[str, int], job_id: str | None = None) -> Allocation:
         """`hosts` has the slots of each, or 0 for as many ranks as fit."""
         tasks = tuple(hosts.values()) if all(hosts.values()) else None
-        return Allocation(self, job_id, len(hosts), tasks, cpus_per_task, hosts=hosts)
+        return Allocation(self, job_id, len(hosts), tasks, hosts=hosts)

@@ -121,7 +121,7 @@ class Lsf(Lettered):
     def after(self, job: "Job", job_id: str, only_if_ok: bool = True) -> "Job":
         # With -ti, it is ended and does not wait for ever if that one fails.
         waiting = {"w": f"{'done' if only_if_ok else 'ended'}({job_id})", "ti": True}
-        return job.model_copy(update={"lsf": job.lsf | waiting})
+        return job.changed(lsf=job.lsf | waiting)
 
     def waits(self, job: "Job") -> bool:
         return "w" in job.lsf

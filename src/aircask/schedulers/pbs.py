@@ -175,7 +175,7 @@ class Pbs(Lettered):
     def after(self, job: "Job", job_id: str, only_if_ok: bool = True) -> "Job":
         others = (str(one) for one in each(job.pbs.get("W", False)) if "depend=" not in str(one))
         waiting = {"W": (*others, f"depend=after{'ok' if only_if_ok else 'any'}:{job_id}")}
-        return job.model_copy(update={"pbs": job.pbs | waiting})
+        return job.changed(pbs=job.pbs | waiting)
 
     def waits(self, job: "Job") -> bool:
         return any("depend=" in str(one) for one in each(job.pbs.get("W", False)))

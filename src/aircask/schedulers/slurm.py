@@ -172,7 +172,7 @@ class Slurm(Queue):
         written = _options_in(script)
         time = {"time": written["time"]} if written.get("time") else {}
         given: Options = {} if "exclusive" in written else {"exclusive": False}
-        as_written = job.model_copy(update={"slurm": given | written, **time})
+        as_written = job.changed(slurm=given | written, **time)
         added = _default_options(as_written, can_resume)
         given |= {option: False for option in added if option not in written}
         given |= {option: value for option, value in written.items() if added.get(option) != value}
@@ -182,7 +182,7 @@ class Slurm(Queue):
     def after(self, job: "Job", job_id: str, only_if_ok: bool = True) -> "Job":
         kind = "afterok" if only_if_ok else "afterany"
         waiting = {"dependency": f"{kind}:{job_id}", "kill-on-invalid-dep": "yes"}
-        return job.model_copy(update={"slurm": job.slurm | waiting})
+        return job.changed(slurm=job.slurm | waiting)
 
     def waits(self, job: "Job") -> bool:
         return "dependency" in job.slurm

@@ -13,7 +13,7 @@ from aircask.base.errors import tolerated
 from aircask.base.signals import Flag
 from aircask.formats.record.types import File, RecordedFiles
 from aircask.formats.view import present_view
-from aircask.host.sysfs import file_system_of
+from aircask.host.sysfs import file_system_of, file_systems
 from aircask.launch.recorder.watch import plain
 
 KINDS = ("configuration", "inputs", "outputs")
@@ -51,8 +51,9 @@ class Files:
                 folders[(entry.real or entry.path).rpartition("/")[0]] += entry.size or 0
             kinds: Counter[str] = Counter()
             with tolerated(OSError):
+                mounted = file_systems()
                 for folder, size in folders.most_common(LARGEST_FOLDERS):
-                    kinds[file_system_of(self.workdir / folder)] += size
+                    kinds[file_system_of(self.workdir / folder, mounted)] += size
             if kinds:
                 found[work] = kinds.most_common(1)[0][0]
         return found

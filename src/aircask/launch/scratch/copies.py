@@ -75,26 +75,23 @@ class Copy:
     def is_over(self) -> bool:
         return bool(self.digest or self.fault)
 
+    @property
+    def is_good(self) -> bool:
+        """Sites clean their scratch folders, and so do programs."""
+        return not self.fault and (not self.digest or self.path.exists())
+
 
 class Copies:
-    def __init__(self, folder: Path, keys: bytes) -> None:
+    def __init__(self, folder: Path, keys: bytes, is_alone: bool) -> None:
         self._folder, self._keys = folder, keys
         self._copies: dict[str, Copy] = {}
         self._changed = threading.Condition()
-        self._source: Source | None = None
-        self._port: Port | None = None
         self._moved = 0
+        self.source: Source | None = None
         self.link_fault = ""
+        self.port = None if is_alone else Port(keys, NAME_BYTES, self._serve)
         for _ in range(STREAMS):
             in_background(self._work)
-
-    def listen(self) -> int:
-        """Returns the port."""
-        self._port = Port(self._keys, NAME_BYTES, self._serve)
-        return self._port.number
-
-    def follow(self, source: Source) -> None:
-        self._source = source
 
     @property
     def held(self) -> int:
@@ -105,17 +102,12 @@ class Copies:
         with self._changed:
             had, self._copies = self._copies, {}
             for one in originals:
-                is_good = self._is_good(had.get(one.name))
+                is_good = one.name in had and had[one.name].is_good
                 copy = had.pop(one.name) if is_good else Copy(one, self._folder / one.name)
                 self._copies[one.name] = copy
             for copy in had.values():
                 self._fail(copy, "it is no longer needed")
             self._changed.notify_all()
-
-    @staticmethod
-    def _is_good(copy: Copy | None) -> bool:
-        """Sites clean their scratch folders, and so do programs."""
-        return bool(copy and not copy.fault and (not copy.digest or copy.path.exists()))
 
     def standing(self, names: Sequence[str], seconds: float) -> Standing:
         """Waits that long for them. The reading of a copy is told once, when all are over."""
@@ -130,12 +122,12 @@ class Copies:
 
     def whole(self, name: str) -> Copy | None:
         copy = self._copies.get(name)
-        return copy if copy and copy.digest and self._is_good(copy) else None
+        return copy if copy and copy.digest and copy.is_good else None
 
     def close(self) -> None:
         self.keep(())
-        if self._port:
-            self._port.close()
+        if self.port:
+            self.port.close()
 
     def _fail(self, copy: Copy, fault: str) -> None:
         with self._changed:
@@ -183,7 +175,7 @@ class Copies:
 
         theirs = None
         try:
-            if source := self._source:
+            if source := self.source:
                 with self._call(source, copy.original) as line:
                     write(received(line, copy.original.size))
                     theirs = b"".join(received(line, DIGEST_BYTES))
@@ -207,7 +199,7 @@ class Copies:
         for host in source.hosts:
             with suppress(OSError):
                 return call(host, source.port, self._keys, original.name.encode(), patience())
-        self._source, self.link_fault = None, f"it cannot call {source.hosts[0]}"
+        self.source, self.link_fault = None, f"it cannot call {source.hosts[0]}"
         raise Broken(self.link_fault)
 
     def _serve(self, name: bytes, line: socket.socket) -> None:

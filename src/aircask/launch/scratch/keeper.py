@@ -60,12 +60,12 @@ class Keeper:
             self._disk = disk = Disk(expanded(scratch, os.environ), self._state)
         except AircaskError as error:
             return Opened(host, error.message, isinstance(error, NotLocal))
-        self._copies, self._is_open = Copies(disk.folder, keys), True
-        port = 0 if is_alone else self._copies.listen()
+        self._copies, self._is_open = Copies(disk.folder, keys, is_alone), True
+        port = self._copies.port.number if self._copies.port else 0
         return Opened(host, "", False, port, disk.memory is not None, disk.takes_outputs, disk.kind)
 
     def follow(self, source: Source) -> None:
-        self._copies.follow(source)
+        self._copies.source = source
 
     def room(self) -> int:
         return self._disk.room(self._copies.held)
