@@ -2,9 +2,7 @@
 
 import re
 import threading
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -24,10 +22,6 @@ from aircask.base.errors import AircaskError, tolerated
 TRIES = 4
 SECONDS_TO_CONNECT, SECONDS_TO_READ = 15, 60
 FIX = "Use a machine that reaches the internet, or name a mirror in AWS_ENDPOINT_URL_S3."
-
-
-# The URLs of one file or folder in buckets that are laid out alike. The first to have it counts.
-Alike = tuple[str, ...]
 
 
 class NoSuchBucket(AircaskError):
@@ -54,8 +48,6 @@ class Remote:
 class Buckets:
     def __init__(self, parallel: int) -> None:
         self.parallel = parallel
-        # By a folder and a name in it. A sub-folder has None.
-        self._listings: dict[Alike, dict[str, Remote | None]] = {}
         settings = Config(
             signature_version=UNSIGNED,
             defaults_mode="legacy",  # a user's "auto" would ask the metadata service
@@ -110,51 +102,27 @@ class Buckets:
                 self._routes[bucket] = url.removesuffix("x"), connections
             return self._routes[bucket]
 
-    def find(self, urls: Alike) -> Remote | None:
-        name = urls[0].rpartition("/")[2]
-        return self.names_in(tuple(url.removesuffix(name) for url in urls)).get(name)
+    def listing(self, folders: Sequence[str], any_depth: bool = False) -> dict[str, Remote | None]:
+        """Of one folder's URLs in buckets that are laid out alike. The first with a name counts.
 
-    def names_in(self, folders: Alike) -> dict[str, Remote | None]:
-        if folders not in self._listings:
-            found = self._list_all(folders, Delimiter="/")
-            self._listings[folders] = {name: remote for _, name, remote in reversed(found)}
-        return self._listings[folders]
-
-    def list_ahead(self, folders: Iterable[Alike]) -> None:
-        with ThreadPoolExecutor(self.parallel) as pool:
-            list(pool.map(self.names_in, folders))
-
-    def files_under(self, folders: Alike) -> dict[str, str]:
-        """At any depth, each with a folder that has it. The names are not yet fit to be paths."""
-        found = self._list_all(folders)
-        listings: dict[str, dict[str, Remote | None]] = defaultdict(dict)
-        for _, name, remote in reversed(found):  # which spares listing each folder again
-            *inner, last = name.split("/")
-            above = ""
-            for part in inner:
-                listings[above].setdefault(part, None)
-                above += f"{part}/"
-            listings[above][last] = remote
-        for above, names in listings.items():
-            self._listings.setdefault(tuple(url + above for url in folders), names)
-        return {name: folder for folder, name, _ in found}
-
-    def _list_all(self, folders: Alike, **options: str) -> list[tuple[str, str, Remote | None]]:
-        """A mirror need not have every bucket. One that is there must answer."""
-        found: list[tuple[str, str, Remote | None]] = []
+        A sub-folder has None. At any depth, the names are not yet fit to be paths.
+        """
+        found: dict[str, Remote | None] = {}
         absent = []
         for folder in folders:
             try:
-                found += ((folder, *item) for item in self._list(folder, **options))
-            except NoSuchBucket as error:
+                for name, remote in self._list(folder, any_depth):
+                    found.setdefault(name, remote)
+            except NoSuchBucket as error:  # a mirror need not have every one
                 absent.append(error)
         if len(absent) == len(folders):
             raise absent[0]
         return found
 
-    def _list(self, folder: str, **options: str) -> Iterator[tuple[str, Remote | None]]:
+    def _list(self, folder: str, any_depth: bool) -> Iterator[tuple[str, Remote | None]]:
         bucket, _, prefix = folder.removeprefix("s3://").partition("/")
         paginator = self.client.get_paginator("list_objects_v2")
+        options = {} if any_depth else {"Delimiter": "/"}
         with explained(f"cannot list {folder}"):
             for page in paginator.paginate(Bucket=bucket, Prefix=prefix, **options):
                 for inner in page.get("CommonPrefixes", ()):

@@ -126,10 +126,8 @@ class _Sums:
         """An ETag is the file's MD5, or for an upload in parts, that of the parts' MD5s."""
         digest, in_parts, _ = etag.partition("-")
         joined = b"".join(part.digest() for part in self._parts)
-        return (
-            digest
-            == (hashlib.md5(joined, usedforsecurity=False).digest() if in_parts else joined).hex()
-        )
+        whole = hashlib.md5(joined, usedforsecurity=False).digest() if in_parts else joined
+        return whole.hex() == digest
 
 
 def _short_hash(text: str) -> str:

@@ -7,6 +7,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
@@ -121,27 +122,30 @@ def survey(needs: Needs, buckets: "Buckets | None" = None, opens: bool = True) -
     """Without `buckets`, it looks at this machine's files only. Damage shows if it `opens` them."""
     notes = list(needs.notes)
     store_of, names_here = cache(needs.store_of), cache(_names_here)
+    named = _files_of_folders(needs, buckets, notes) if buckets else {}
 
-    def entry_of(file: Input) -> Entry:
-        store = store_of(posixpath.dirname(file.path))
-        remote = buckets.find(store.urls_of(file.path)) if buckets and store else None
-        size = _size(file.path)
-        is_meant_to_be_empty = remote is not None and remote.size == size == 0
-        damage = damage_of(file.path) if opens and not is_meant_to_be_empty else ""
-        return Entry(file, store, size, remote, damage=damage)
+    @cache
+    def in_buckets(folder: str) -> Mapping[str, "Remote | None"]:
+        store = store_of(folder)
+        return buckets.listing(store.urls_of(f"{folder}/")) if buckets and store else {}
 
     @cache
     def names_anywhere(folder: str) -> Collection[str]:
-        if not buckets or not (store := store_of(folder)):
-            return names_here(folder)
-        return {*names_here(folder), *buckets.names_in(store.urls_of(f"{folder}/"))}
+        return {*names_here(folder), *in_buckets(folder)}
+
+    def entry_of(file: Input) -> Entry:
+        folder, name = posixpath.split(file.path)
+        remote, size = named.get(file.path) or in_buckets(folder).get(name), _size(file.path)
+        is_meant_to_be_empty = remote is not None and remote.size == size == 0
+        damage = damage_of(file.path) if opens and not is_meant_to_be_empty else ""
+        return Entry(file, store_of(folder), size, remote, damage=damage)
 
     files = {file.path: file for file in needs.files}
-    if buckets:
-        for file in _files_of_folders(needs, buckets, notes):
-            files.setdefault(file.path, file)
-        folders = {posixpath.dirname(path) for path in files}
-        buckets.list_ahead(store.urls_of(f"{f}/") for f in folders if (store := store_of(f)))
+    for path in named:
+        files.setdefault(path, Input(path, posixpath.dirname(path)))
+    if buckets:  # ahead, and side by side
+        with ThreadPoolExecutor(buckets.parallel) as pool:
+            list(pool.map(in_buckets, {posixpath.dirname(path) for path in files.keys() - named}))
     entries = {path: entry_of(file) for path, file in files.items()}
 
     for entry in list(entries.values()):
@@ -154,17 +158,19 @@ def survey(needs: Needs, buckets: "Buckets | None" = None, opens: bool = True) -
     return Survey(list(entries.values()), notes)
 
 
-def _files_of_folders(needs: Needs, buckets: "Buckets", notes: list[str]) -> Iterator[Input]:
+def _files_of_folders(needs: Needs, buckets: "Buckets", notes: list[str]) -> dict[str, "Remote"]:
+    files = {}
     for folder, patterns in needs.folders.items():
         if not (store := needs.store_of(folder)):
             continue
-        for name, url in buckets.files_under(store.urls_of(f"{folder}/")).items():
+        for name, remote in buckets.listing(store.urls_of(f"{folder}/"), any_depth=True).items():
             # A key is any text, and the bucket is somebody else's.
             if not name.isprintable() or {"", ".", ".."} & {*name.split("/")}:
+                url = str(remote).removesuffix(name)
                 notes.append(f"{url} holds {name!r:.200}, which is no name for a file in {folder}")
-            elif any(fnmatchcase(name, pattern) for pattern in patterns):
-                path = f"{folder}/{name}"
-                yield Input(path, posixpath.dirname(path))
+            elif remote and any(fnmatchcase(name, pattern) for pattern in patterns):
+                files[f"{folder}/{name}"] = remote
+    return files
 
 
 def _size(path: str) -> int | None:
