@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from aircask.base.errors import AircaskError, InputError
-from aircask.base.processes import end_group
-from aircask.image.inside import RUNTIME_FAILURE
+from aircask.base.processes import end_group, start_watched
+from aircask.image.inside import RUNTIME_FAILURE, contained
 from aircask.image.reading import open_image
-from aircask.image.runtime import read_runtime
+from aircask.image.runtime import read_runtime, without_runtime_settings
 from aircask.models.gchp import script
 from aircask.models.gchp.build import CREATION_LOG, MADE_WITH, refuse_other_build
 from aircask.models.gchp.dates import DAY, Length, month_of, packed, read_moment, shown
@@ -23,12 +23,7 @@ from aircask.models.gchp.grid import FACES, Cube, Grid, Stretch, read_resolution
 from aircask.models.gchp.rc import write_config
 from aircask.models.gchp.restarts import read_header, regrid_commands
 from aircask.models.gchp.rundir import SCRIPT, RunDir
-from aircask.models.shared.image_files import (
-    MODEL_FOLDER,
-    copy_from_image,
-    model_of,
-    start_in_image,
-)
+from aircask.models.shared.image_files import MODEL_FOLDER, copy_from_image, model_of
 from aircask.models.shared.init_options import JOB_KEYS, read_option, whole
 from aircask.models.shared.new_folder import move_into, new_job, refuse_unquotable, refuse_used
 
@@ -161,22 +156,24 @@ class NewRunDir:
     def _create(self, scripts: Path, target: Path) -> None:
         """`scripts` is the folder of createRunDir.sh, in a writable copy beside `target`."""
         settings = [f"GC_DATA_ROOT={self.data}", "GC_USER_REGISTERED=true"]
-        command = ["env", *settings, "bash", "-c", WRAPPER, "bash", target.name]
-        with start_in_image(self.image, command, binds=[target.parent], cwd=scripts) as process:
+        bash = ["env", *settings, "bash", "-c", WRAPPER, "bash", target.name]
+        words = contained(self.image.path, bash, [target.parent], scripts)
+        with start_watched(words, env=without_runtime_settings(), stdin=subprocess.PIPE) as process:
             watchdog = threading.Timer(SECONDS, end_group, [process])
             watchdog.start()
             try:
-                *questions, output = self._converse(process, target.parent)
+                output = self._converse(process, target.parent)
             finally:
                 watchdog.cancel()
         if process.returncode == RUNTIME_FAILURE:
             raise read_runtime().explain_failure(self.image.path, output)
         if process.returncode or not (target / "GCHP.rc").is_file():
             raise AircaskError(f"the image's createRunDir.sh failed: {_last_words(output)}")
-        self.case.refuse_unasked("".join(questions))
+        for choice in self.case.unasked:  # an older script has made another run than was wanted
+            raise InputError(f"this GCHP does not offer {choice} for that run")
 
-    def _converse(self, process: subprocess.Popen[str], parent: Path) -> list[str]:
-        """Returns each question, and then what it printed after the last."""
+    def _converse(self, process: subprocess.Popen[str], parent: Path) -> str:
+        """Returns what it printed after its last question."""
         said = [""]
         with suppress(ValueError):  # the watchdog has closed the pipe
             for line in process.stdout or ():
@@ -187,7 +184,7 @@ class NewRunDir:
                     raise _unknown(said[-1])
                 print(self.case.answer(said[-1], parent), file=process.stdin, flush=True)
                 said.append("")
-        return said
+        return said[-1]
 
     def _set_up(self, rundir: RunDir, nodes: int, ranks: int) -> Iterator[str]:
         if rundir.script is None:
@@ -267,6 +264,9 @@ class Case:
         self.tomas_bins = int(self.option.removeprefix("TOMAS")) if "TOMAS" in self.option else 0
         has_fluxes = self.advection == "mass-fluxes"
         self.flux_resolution = FLUX_RESOLUTIONS.get(self.meteorology) if has_fluxes else None
+        # The choices that take effect only through a menu, until that is answered.
+        choices = (self.species, self.advection, self.meteorology)
+        self.unasked = [one for one in choices if one not in ("all", "winds", self.source)]
 
         if self.option != "standard" and self.simulation != "fullchem":
             raise InputError(f"--option {self.option} needs --simulation fullchem")
@@ -306,6 +306,7 @@ class Case:
         ):
             if re.search(words, question, re.IGNORECASE):
                 name, wanted = choice, patterns[choice]
+        self.unasked = [one for one in self.unasked if one != name]
         for number, label in menu.items():
             if re.match(wanted, label, re.IGNORECASE):
                 return number
@@ -313,16 +314,6 @@ class Case:
             offered = "; ".join(menu.values())
             raise InputError(f"this GCHP does not offer {name}", f"It has: {offered}.")
         raise _unknown(question)
-
-    def refuse_unasked(self, questions: str) -> None:
-        """An older script may have made another run than the one that was wanted."""
-        for choice, usual, words in (
-            (self.species, "all", "single advected species"),
-            (self.advection, "winds", "meteorology for advection"),
-            (self.meteorology, self.source, "meteorology file"),
-        ):
-            if choice != usual and words not in questions.casefold():
-                raise InputError(f"this GCHP does not offer {choice} for that run")
 
 
 def _choose(what: str, given: str, names: Iterable[str]) -> str:

@@ -1,12 +1,11 @@
 """The model's own files and tools, which are inside its image."""
 
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from aircask.base.errors import AircaskError, InputError
-from aircask.base.processes import Done, ask, start_watched
+from aircask.base.processes import Done, ask
 from aircask.image.inside import RUNTIME_FAILURE, Mount, contained
 from aircask.image.reading import Image
 from aircask.image.runtime import read_runtime, without_runtime_settings
@@ -38,14 +37,6 @@ def run_in_image(
     if done.returncode == RUNTIME_FAILURE:
         raise read_runtime().explain_failure(image.path, done.stderr)
     return done
-
-
-def start_in_image(
-    image: Image, command: Sequence[str], binds: Sequence[Path], cwd: Path
-) -> subprocess.Popen[str]:
-    """Like `run_in_image`, for a tool to talk to. Its stderr comes with its stdout."""
-    whole = contained(image.path, command, binds, cwd)
-    return start_watched(whole, env=without_runtime_settings(), stdin=subprocess.PIPE)
 
 
 def copy_from_image(image: Image, source: str, target: Path) -> None:

@@ -34,6 +34,7 @@ def init(tmp_path, monkeypatch, source_tree):
         return ["env", f"--chdir={cwd}", f"HOME={tmp_path}", *command]
 
     monkeypatch.setattr(image_files, "contained", on_this_machine)
+    monkeypatch.setattr(work, "contained", on_this_machine)
     monkeypatch.setattr(work, "copy_from_image", lambda image, source, to: source_tree(to))
 
     def run(options, status=0):
