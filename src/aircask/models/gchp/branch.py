@@ -48,9 +48,7 @@ def branch(parent: Job, job: Job, wishes: Wishes) -> Branched:
         nearest = f" The nearest: {' and '.join(dates)}." if dates else ""
         raise InputError(f"the run has no restart for {shown(at)}", f"Change --at.{nearest}")
     starting_header(old, at)
-    asked = job.table(GchpTable).end
-    end = datetime.fromisoformat(asked) if asked else course.end
-    until = branching.end_of(wishes, at, ledger.begin, end)
+    until = branching.end_of(wishes, at, ledger.begin, job.table(GchpTable).end or course.end)
 
     own = [old.restart_link, old.cap_restart, *old.path.glob("*_checkpoint*")]
     written = (old.history.prefix.parent, old.checkpoint.parent, old.restart(at).parent)
@@ -88,7 +86,7 @@ def branch(parent: Job, job: Job, wishes: Wishes) -> Branched:
         place.mkdir(parents=True, exist_ok=True)
     share(old.restart(at), new.restart(at))
     new.restart_link.symlink_to(new.restart(at).relative_to(folder))
-    job = branching.with_table(renamed.of_job(job), end=until.isoformat())
+    job = branching.with_table(renamed.of_job(job), end=until)
     notes = _refuse_undone(job, wishes) if wishes.settings else []
     if new.history.collections and not new.history.is_between_files(ledger.begin, at):
         notes.append(

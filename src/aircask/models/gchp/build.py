@@ -46,44 +46,28 @@ def refuse_other_build(
     model: Mapping[str, Any], simulation: str, bins: int = 0, rrtmg: bool = False, apm: bool = False
 ) -> None:
     """`bins` are those of TOMAS."""
-    _refuse_unknown(simulation, model)
+    kind, version = simulation.casefold(), str(model.get("version"))
+    if kind not in MECHANISMS and not model.get("changes"):  # the user's changes may bring any
+        fault = f"GCHP {version} has no simulation {simulation}"
+        if kind not in RETIRED:
+            raise InputError(fault, "Correct the name in geoschem_config.yml.")
+        if release(version) >= RETIRED_IN:
+            raise InputError(fault, "Use `aircask init gchp --simulation carbon --species NAME`.")
     if apm:
         raise InputError("the run uses APM, and aircask has no variant of GCHP for it")
     faults = {}  # by the variant that is needed
     has, variants = model.get("mechanism"), model.get("variants") or {}
-    if (suitable := MECHANISMS.get(simulation.casefold())) and has not in suitable:
+    if (suitable := MECHANISMS.get(kind)) and has not in suitable:
         why = f"the simulation is {simulation}, and the image's mechanism is {has}"
         faults[f"mechanism={suitable[0]}"] = why
     wanted, built = str(bins or "none"), str(variants.get("tomas", "none"))
-    if simulation.casefold() == "fullchem" and wanted != built:
+    if kind == "fullchem" and wanted != built:
         faults[f"tomas={wanted}"] = f"the run's TOMAS bins are {wanted}, and the image's {built}"
     if rrtmg and not variants.get("rrtmg"):
         faults["rrtmg=on"] = "the run uses RRTMG, and the image is built without it"
     if faults:
         fix = f"Use `aircask build gchp {' '.join(f'--variant {one}' for one in faults)}`."
         raise InputError("; ".join(faults.values()), fix)
-
-
-def doubts(model: Mapping[str, Any], simulation: str) -> Iterator[Check]:
-    """About a build that can run the simulation."""
-    if (model.get("variants") or {}).get("debug"):
-        fix = "For a long run, use an image that is compiled without --debug."
-        yield Check("build", "warn", "the image is a debug build, which is much slower", fix)
-    if simulation.casefold() == "hg" and not model.get("changes"):
-        detail = "GCHP's authors neither offer nor test mercury, and the image has no changes"
-        yield Check("build", "warn", detail, "Compare its results with GEOS-Chem Classic's.")
-
-
-def _refuse_unknown(simulation: str, model: Mapping[str, Any]) -> None:
-    """Sources with changes of the user's may have any."""
-    if simulation.casefold() in MECHANISMS or model.get("changes"):
-        return
-    version = str(model.get("version"))
-    fault = f"GCHP {version} has no simulation {simulation}"
-    if simulation.casefold() not in RETIRED:
-        raise InputError(fault, "Correct the name in geoschem_config.yml.")
-    if release(version) >= RETIRED_IN:
-        raise InputError(fault, "Use `aircask init gchp --simulation carbon --species NAME`.")
 
 
 def release(version: str) -> tuple[int, ...]:

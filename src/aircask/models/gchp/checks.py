@@ -32,6 +32,7 @@ from aircask.models.shared.inputs import MOST_NAMED, findings, survey
 # Of no use to a run in the image, or set anew for each segment.
 UNUSED_LINKS = ("CodeDir", "runScriptSamples", "gchp", "gchp.env", "gchp_restart.nc4")
 COPY = "Copy it from a new run directory."
+LINK_OR_FETCH = "Correct the link, or fetch the inputs with `aircask data --fetch`."
 REWRITTEN = (SCRIPT, "GCHP.rc", "CAP.rc", "HISTORY.rc")
 
 GB, GIB = 10**9, 2**30
@@ -109,11 +110,10 @@ class Checker:
         if (named := rundir.named_restart) == (link := rundir.restart_link):
             return
         ledger, written = self.course.ledger, rundir.gchp.text(RESTART_KEY)
+        detail = f"GCHP.rc has every segment start from {written or 'no restart file'}"
         if named in (rundir.restart(ledger.begin), rundir.restart(ledger.at)):
-            detail = f"GCHP.rc has every segment start from {written}"
             yield Check("files", "warn", detail, f"The job sets {RESTART_KEY}: {link.name}.")
         else:
-            detail = f"GCHP.rc has every segment start from {written or 'no restart file'}"
             yield Check("files", "fail", detail, f"Set {RESTART_KEY}: {link.name}.")
 
     def links(self) -> Iterator[Check]:
@@ -121,12 +121,9 @@ class Checker:
             if path.name in UNUSED_LINKS or not path.is_symlink() or os.path.exists(path):  # noqa: PTH110
                 continue
             detail = f"{path} is a link to {path.readlink()}, which does not exist"
-            if path.name in DATA_LINKS:
-                fix = "Correct the link, or fetch the inputs with `aircask data --fetch`."
-                yield Check("links", "fail", detail, fix)
-            else:
-                is_needed = path.name in ("Restarts", "OutputDir")
-                yield Check("links", "fail" if is_needed else "warn", detail, "Correct the link.")
+            is_needed = path.name in (*DATA_LINKS, "Restarts", "OutputDir")
+            fix = LINK_OR_FETCH if path.name in DATA_LINKS else "Correct the link."
+            yield Check("links", "fail" if is_needed else "warn", detail, fix)
 
     def build(self) -> Iterator[Check]:
         if not self.image:
@@ -134,12 +131,16 @@ class Checker:
         model, rundir = model_of(self.image, "gchp"), self.rundir
         rrtmg, apm = rundir.is_on(RRTMG), "APMH2SO4" in rundir.transported
         build.refuse_other_build(model, rundir.simulation, rundir.tomas_bins, rrtmg, apm)
-        detail = f"GCHP {model.get('version')} can run {rundir.simulation}"
         if (own := self.job.rundir / "gchp").exists():
             fix = "If that has changes of yours, build an image with --source."
             yield Check("build", "warn", f"the image's GCHP runs in place of {own}", fix)
-        yield from build.doubts(model, rundir.simulation)
-        yield Check("build", "ok", detail)
+        if (model.get("variants") or {}).get("debug"):
+            fix = "For a long run, use an image that is compiled without --debug."
+            yield Check("build", "warn", "the image is a debug build, which is much slower", fix)
+        if rundir.simulation.casefold() == "hg" and not model.get("changes"):
+            detail = "GCHP's authors neither offer nor test mercury, and the image has no changes"
+            yield Check("build", "warn", detail, "Compare its results with GEOS-Chem Classic's.")
+        yield Check("build", "ok", f"GCHP {model.get('version')} can run {rundir.simulation}")
 
     def version(self) -> Iterator[Check]:
         model = model_of(self.image, "gchp") if self.image else {}

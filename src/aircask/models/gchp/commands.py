@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import PATH, json_option, print_json
+from aircask.base.command_line import PATH, json_option, print_result
 from aircask.base.output import say
 from aircask.models.gchp.grid import Cube, read_resolution
 from aircask.models.shared.init_options import job_options, print_job, read_option
@@ -82,8 +82,6 @@ def layout(resolution: str, ranks: int, as_json: bool) -> None:
     if chosen.is_thin:
         advice = cube.nearest_counts(ranks, compact=True)
         say(f"warning: {chosen} gives thin strips, which have much halo to send. {advice}")
-    if as_json:
-        print_json({"nx": chosen.nx, "ny": chosen.ny})
-    else:
-        width, height = (-(-cube.resolution // side) for side in chosen.sides)
-        click.echo(f"{chosen}\nThe largest subdomain has {width} x {height} cells.")
+    width, height = (-(-cube.resolution // side) for side in chosen.sides)
+    text = f"{chosen}\nThe largest subdomain has {width} x {height} cells."
+    print_result(as_json, {"nx": chosen.nx, "ny": chosen.ny}, text)

@@ -38,9 +38,8 @@ PACE = f"{STATE_FOLDER}/gchp-pace.json"
 FIRST_DATE = f"{STATE_FOLDER}/first_cap_restart"
 
 
-def _end(value: object) -> str:
-    moment = read_moment(value.isoformat() if isinstance(value, date) else name(value))
-    return moment.isoformat()
+def _end(value: object) -> datetime:
+    return read_moment(value.isoformat() if isinstance(value, date) else name(value))
 
 
 def _segment(value: object) -> str:
@@ -53,7 +52,7 @@ class GchpTable(Table):
     """The job file's [gchp] table. docs/gchp.md describes each key."""
 
     layout: Annotated[str, pair_or("rundir", "auto")] = "rundir"
-    end: Annotated[str, Rule(convert=_end)] | None = None
+    end: Annotated[datetime, Rule(convert=_end)] | None = None
     segment: Annotated[str, Rule(convert=_segment)] = "1 month"
     exit_seconds: Annotated[int, whole_number(86_400)] = 60
     silence_seconds: Annotated[int, whole_number(10_000_000)] = 1800
@@ -134,8 +133,7 @@ class Course:
 
     @cached_property
     def end(self) -> datetime:
-        end = self.table.end
-        return datetime.fromisoformat(end) if end else self.rundir.length.after(self.ledger.begin)
+        return self.table.end or self.rundir.length.after(self.ledger.begin)
 
     def stops(self, after: datetime) -> Iterator[datetime]:
         """The segments' ends. They do not move when a run goes on from a checkpoint between two."""

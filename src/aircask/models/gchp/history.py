@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +15,19 @@ from aircask.models.gchp.rc import Rc, Script
 MAPL_FREQUENCY = timedelta(hours=6)  # where a collection gives none
 
 
-@dataclass(frozen=True)
 class Collection:
-    name: str
-    monthly: bool
-    averaged: bool
-    frequency: timedelta  # of its records
-    duration: timedelta  # of its files
-    fields: int
+    """The script, if it updates the diagnostics, overrules the times of those that it lists."""
+
+    def __init__(self, name: str, rc: Rc, script: Script | None) -> None:
+        is_updated = script and name in _updated_by(script)
+        source, prefix = (script, "Diag_") if script and is_updated else (rc, f"{name}.")
+        self.name = name
+        # Of its records, and of its files.
+        self.frequency = source.optional(f"{prefix}frequency", _period) or MAPL_FREQUENCY
+        self.duration = source.optional(f"{prefix}duration", _period) or self.frequency
+        self.monthly = source.is_on(f"{prefix}monthly")
+        self.averaged = rc.text(f"{name}.mode").casefold() == "time-averaged"
+        self.fields = len(rc.table(f"{name}.fields"))
 
     def loses_a_mean(self, start: datetime, stop: datetime) -> bool:
         """A restart file does not hold the sums of an unfinished mean."""
@@ -46,8 +50,6 @@ class Collection:
 
 
 class History:
-    """The script, if it updates the diagnostics, overrules the times of those that it lists."""
-
     def __init__(self, rc: Rc, script: Script | None) -> None:
         self.rc, self._script = rc, script
         self.prefix = rc.path.parent / (rc.text("EXPID") or "OutputDir/GEOSChem")
@@ -55,21 +57,7 @@ class History:
 
     @cached_property
     def collections(self) -> list[Collection]:
-        return list(map(self._collection, self.names))
-
-    def _collection(self, name: str) -> Collection:
-        script, rc = self._script, self.rc
-        is_updated = script and name in _updated_by(script)
-        source, prefix = (script, "Diag_") if script and is_updated else (rc, f"{name}.")
-        frequency = source.optional(f"{prefix}frequency", _period) or MAPL_FREQUENCY
-        return Collection(
-            name,
-            monthly=source.is_on(f"{prefix}monthly"),
-            averaged=rc.text(f"{name}.mode").casefold() == "time-averaged",
-            frequency=frequency,
-            duration=source.optional(f"{prefix}duration", _period) or frequency,
-            fields=len(rc.table(f"{name}.fields")),
-        )
+        return [Collection(name, self.rc, self._script) for name in self.names]
 
     def is_between_files(self, start: datetime, stop: datetime) -> bool:
         """Only from such a stop can a run go on without spoiling a mean or a file."""

@@ -181,12 +181,7 @@ def position(text: str) -> Position | None:
             time = datetime.fromisoformat(f"{step[1].replace('/', '-')} {step[2]}")
             line = text[step.end() : step.end() + 200].partition("\n")[0]
             average, left = _AVERAGE.search(line), _TIME_LEFT.search(line)
-            return Position(
-                time,
-                float(average[1]) or None if average else None,
-                is_average=True,
-                seconds_left=int(left[1]) * 3600 + int(left[2]) * 60 + int(left[3])
-                if left
-                else None,
-            )
+            speed = float(average[1]) if average else 0
+            seconds = int(left[1]) * 3600 + int(left[2]) * 60 + int(left[3]) if left else None
+            return Position(time, speed or None, is_average=True, seconds_left=seconds)
     return None

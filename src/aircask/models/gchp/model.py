@@ -1,6 +1,5 @@
 """GCHP behind the models' interface."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +22,7 @@ from aircask.models.gchp.course import FIRST_DATE, Course, GchpTable, Pace
 from aircask.models.gchp.dates import DAY, Length, read_moment, shown
 from aircask.models.gchp.rc import write_config
 from aircask.models.gchp.restarts import starting_header
-from aircask.models.gchp.rundir import DATA_LINKS, SCRIPT, RunDir
+from aircask.models.gchp.rundir import DATA_LINKS, SCRIPT, RunDir, behind_links
 from aircask.models.interface import (
     Ending,
     Model,
@@ -291,17 +290,13 @@ def _clear_the_way(rundir: RunDir, start: datetime, aim: datetime) -> list[str]:
 
 
 def _inputs_present(rundir: RunDir, start: datetime, end: datetime) -> Iterator[Path]:
+    """By the run's own names, such as MetDir/2019, and not by those in the data's folders."""
     needs = data.Inputs(rundir).needs(start, end)
     files = [entry.path for entry in survey(needs, opens=False).having("present")]
     for folder in map(Path, needs.folders):
         files += sorted(str(file) for file in folder.rglob("*") if file.is_file())
-    return _through_links(rundir.path, files)
-
-
-def _through_links(rundir: Path, files: Iterable[str]) -> Iterator[Path]:
-    """From the names in the data's folders to the run's own, such as MetDir/2019."""
-    links = [link for name in DATA_LINKS if (link := rundir / name).is_symlink()]
-    behind = {link: f"{os.path.normpath(rundir.resolve() / link.readlink())}/" for link in links}
+    links = [link for name in DATA_LINKS if (link := rundir.path / name).is_symlink()]
+    behind = {link: f"{behind_links(str(link))}/" for link in links}
     for file in dict.fromkeys(files):
         named = (link / file[len(top) :] for link, top in behind.items() if file.startswith(top))
         yield next(named, None) or Path(file)
