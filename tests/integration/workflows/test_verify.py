@@ -31,6 +31,7 @@ FAULTS = """
 def faulty(tmp_path_factory):
     """It also pauses after a checkpoint, so that a busy machine sees that one too."""
     folder = shutil.copytree(CHECKOUT / "containers/smoke", tmp_path_factory.mktemp("smoke") / "s")
+    shutil.copy(CHECKOUT / "containers/program.mk", folder.parent)
     text = (folder / "main.f90").read_text()
     for old, new in (
         ("    call advance(state, step)\n", FAULTS),
