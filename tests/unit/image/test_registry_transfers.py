@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 
 import pytest
 from aircask.base.errors import AircaskError, InputError
-from aircask.image.registry import http, oci
+from aircask.image.registry import http, oci, store
 from aircask.image.registry.fetching import fetch, resolve
 from aircask.image.registry.reference import parse_reference
 from aircask.image.registry.repository import Repository
@@ -78,6 +78,15 @@ def test_a_tag_is_asked_for_once_and_a_known_digest_never(serve):
     assert len(server.seen) == 2
     assert pulled(server, f"@{MANIFEST.digest}") == CONTENT
     assert len(server.seen) == 2
+
+
+def test_a_pulled_image_is_found_while_another_pull_notes_its_origin(serve):
+    reference = repository(serve(Handler.serve_image)).reference
+    path, checksum, digest = fetch(reference)
+    store.keep_origin(checksum, str(reference), digest)
+    # Like the scratch file of that note, it is listed, and is gone when it is looked at.
+    store.entry(".note.partial", folder="origins").symlink_to("gone")
+    assert store.pulled_from(str(reference)) == path
 
 
 @pytest.mark.parametrize("locks", [True, False])

@@ -37,7 +37,8 @@ def origin(sif_sha256: str) -> tuple[str, str] | tuple[None, None]:
 
 def pulled_from(reference: str) -> Path | None:
     """The cached image that this reference last stood for. No registry is asked."""
-    origins = sorted(entry("", folder="origins").glob("*"), key=lambda path: -path.stat().st_mtime)
+    files = entry("", folder="origins").glob("[!.]*")  # the others are being written, and will go
+    origins = sorted(files, key=lambda path: -path.stat().st_mtime)
     for name, digest in (origin(path.name) for path in origins):
         fits = name == reference or reference.endswith(f"@{digest}")
         if digest and fits and entry(digest, ".sif").exists():
