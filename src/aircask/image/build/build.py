@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -85,18 +85,19 @@ class _Workshop:
     engine: Engine
     progress: Progress
     scratch: Path
+    mounts: Mounts = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.context = self.scratch / "context"
+        self.tag = f"localhost/aircask-{self.request.name}:{self.request.label}"
+        self.arguments = {"STACK": self.request.stack, "TARGET_FLAGS": self.request.target_flags}
 
     def prepare(self, checkouts: Mapping[str, Path | None]) -> None:
-        request = self.request
-        self.context = self.scratch / "context"
-        self.tag = f"localhost/aircask-{request.name}:{request.label}"
-        self.mounts: Mounts = {}
-        about_spack = self._prepare_spack(checkouts) if request.stack == "spack" else {}
-        choice = request.base.removeprefix("docker://")
-        base = prepare_base(self.engine, choice, self.scratch, self.progress)
-        self.arguments = {"STACK": request.stack, "TARGET_FLAGS": request.target_flags}
+        about_spack = self._prepare_spack(checkouts) if self.request.stack == "spack" else {}
+        base = prepare_base(self.engine, self.request.base, self.scratch, self.progress)
         self.arguments["BASE"] = base
-        lay_out(self.context, request, {"base": base, "engine": self.engine.name, **about_spack})
+        about = {"base": base, "engine": self.engine.name, **about_spack}
+        lay_out(self.context, self.request, about)
         settle_modes(self.context)
 
     def _prepare_spack(self, checkouts: Mapping[str, Path | None]) -> dict[str, object]:

@@ -66,6 +66,7 @@ class Request:
             raise InputError(f"--openmpi has no effect with --mpi {self.mpi}", "Leave one out.")
         self.openmpi = None if self.openmpi == "5" else self.openmpi
         self._check_options(own)
+        self.base = self.base.removeprefix("docker://")
         choices = self.variants, self.source, self.patches, self.version
         self.model = ModelChoice(self.name, own.model, *choices) if own.model else None
         shared = ["common", "models"] if own.model else ["common"]
