@@ -14,6 +14,8 @@ from typing import Literal, TextIO
 from aircask.base.access import create
 from aircask.base.errors import InputError, tolerated
 
+IN_MEMORY = ("tmpfs", "ramfs")  # kinds of file system
+
 
 def shipped(folder: Literal["containers", "hooks", "recipes", "runscripts"]) -> Path:
     """One of the project's data folders: inside an installed wheel, or at a checkout's top."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
+from aircask.base.paths import IN_MEMORY
 from aircask.base.words import number, series
 
 
@@ -40,7 +41,7 @@ class Folder:
 
     @property
     def is_memory(self) -> bool:
-        return "tmpfs" in self.filesystem or "ramfs" in self.filesystem
+        return any(kind in self.filesystem for kind in IN_MEMORY)
 
     def rate(self, key: str) -> float | None:
         return median(self.rounds[key]) if key in self.rounds else None

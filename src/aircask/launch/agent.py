@@ -30,7 +30,6 @@ from aircask.formats.fabric import Fabric
 from aircask.formats.options import FabricRequest
 from aircask.host.new_files import watch_for
 from aircask.host.node import Node, Seen, read_node
-from aircask.image.runtime import read_runtime
 from aircask.launch import wire
 from aircask.launch.container import Container, open_container
 from aircask.launch.hosts.arrival import Orders, present_umask
@@ -122,7 +121,8 @@ class Agent:
         if binds != self._binds:
             self._release()
             image = self._staged or image
-            self._container = open_container(read_runtime(), self.state, image, binds, workdir)
+            options = ["--pwd", str(workdir), *scratch.options]
+            self._container = open_container(self.state, image, binds, options)
             self._binds = binds
             scratch.confirm(self.container.shell)
         return self.container.shared

@@ -21,7 +21,7 @@ from pathlib import Path
 from aircask.base import processes
 from aircask.base.errors import AircaskError, tolerated
 from aircask.formats.view import prefix_for_steps
-from aircask.image.runtime import BINARY_PATH, Runtime
+from aircask.image.runtime import BINARY_PATH, Runtime, read_runtime
 from aircask.launch.state import State, write_shell
 from aircask.plan.parts import INJECTED, Bind, Setting, shell_lines, with_settings
 
@@ -53,14 +53,10 @@ class Start:
     """The command and the variables with which the runtime starts it."""
 
     def __init__(
-        self, runtime: Runtime, state: State, image: Path, binds: Sequence[Bind], workdir: Path
+        self, runtime: Runtime, state: State, image: Path, binds: Sequence[Bind], options: list[str]
     ) -> None:
         self.runtime, self.state, self.image = runtime, state.path, image
-        self.command = [*runtime.exec_command(), "--pwd", str(workdir)]
-        if any(bind.source != bind.target and not bind.read_only for bind in binds):
-            # Scratch may stand in for the working directory. If that has a space in its path,
-            # Apptainer overlooks our mount, and covers it with the real folder.
-            self.command.append("--no-mount=cwd")
+        self.command = [*runtime.exec_command(), *options]
         memory = str(state.path.parent)
         for bind in (*binds, Bind(memory, memory, "the run's own files")):
             self.command += ["--mount", mount_option(bind)]
@@ -248,13 +244,13 @@ class Container:
 
 
 def open_container(
-    runtime: Runtime, state: State, image: Path, binds: Sequence[Bind], workdir: Path
+    state: State, image: Path, binds: Sequence[Bind], options: list[str]
 ) -> Container:
-    *better, last = runtime.ways()
+    *better, last = read_runtime().ways()
     for way in better:
         with tolerated(AircaskError):  # it is in the log
-            return Container(Start(way, state, image, binds, workdir))
-    return Container(Start(last, state, image, binds, workdir))
+            return Container(Start(way, state, image, binds, options))
+    return Container(Start(last, state, image, binds, options))
 
 
 def environment_of(pid: int | str) -> dict[str, str]:

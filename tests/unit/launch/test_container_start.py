@@ -20,7 +20,7 @@ HOST_LIBRARY = Bind("/opt/site/libfabric.so.1", f"{LIBS}/libfabric.so.1", "")
 def given(folder, environ, binds=(), **runtime):
     state = SimpleNamespace(path=folder)
     with mock.patch.dict(os.environ, environ, clear=True):
-        return Start(replace(USER, **runtime), state, Path("a.sif"), binds, folder).environ
+        return Start(replace(USER, **runtime), state, Path("a.sif"), binds, []).environ
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,12 @@ class Shown(NamedTuple):
     binds: Sequence[Bind] = ()
     folders: Sequence[tuple[Path, Path]] = ()  # of outputs: the run's name for each, and the disk's
 
+    @property
+    def options(self) -> list[str]:
+        # Scratch may stand in for the working directory. If that has a space in its path,
+        # Apptainer overlooks our mount, and covers it with the real folder.
+        return ["--no-mount=cwd"] if self.folders else []
+
     def after(self, binds: Sequence[Bind]) -> list[Bind]:
         covered = {bind.target for bind in self.binds}  # of two, Apptainer takes the first
         return [*(bind for bind in binds if bind.target not in covered), *self.binds]

@@ -9,10 +9,10 @@ from itertools import takewhile
 from pathlib import Path
 
 from aircask.base.errors import AircaskError
+from aircask.base.paths import IN_MEMORY
 from aircask.host import sysfs
 from aircask.launch.state import State, hold, remove_abandoned
 
-IN_MEMORY = ("tmpfs", "ramfs")
 SHARED = re.compile(
     r"nfs4?|lustre|gpfs|beegfs|panfs|ceph|cifs|smb3|wekafs|9p|virtiofs|dvs|fuse\.(?!fuse-overlay).+"
 )
