@@ -14,10 +14,10 @@ from aircask.formats.job import Job
 from aircask.models.cmaq import logical_names as names
 from aircask.models.cmaq.csh.made import Maker
 from aircask.models.cmaq.csh.values import UNKNOWN
-from aircask.models.cmaq.ioapi import Grid, Header, duration, moment, read_grid, read_header, shown
+from aircask.models.cmaq.ioapi import Grid, Header, moment, read_grid, read_header, shown
 from aircask.models.cmaq.layout import Layout
 from aircask.models.cmaq.mpirun_line import MpirunLine
-from aircask.models.shared.numbers import read_pair
+from aircask.models.shared.numbers import duration, read_pair
 from aircask.models.shared.scratch import LaunchFiles, are_apart
 
 MAX_STREAMS = 999

@@ -17,6 +17,7 @@ from aircask.models.cmaq import logical_names as files
 from aircask.models.cmaq.day import Day
 from aircask.models.cmaq.ioapi import BOUNDARY, GRIDDED, Grid, Header, shown, span_of
 from aircask.models.cmaq.presence import AT_THE_LAUNCH, WHOLE_FILE, most_named
+from aircask.models.shared.numbers import duration
 
 FIRST_DAYS = 31  # and the last. Opening a year's files would take minutes
 KEPT_HEADERS = 256
@@ -214,7 +215,7 @@ class _Input:
     def _fault_of_records(self, start: datetime, end: datetime) -> str:
         header, step = self.header, self.header.step
         if self.name in files.METEOROLOGY:
-            asked = ioapi.duration(self.day.count("MET_TSTEP") or 0)
+            asked = duration(self.day.count("MET_TSTEP") or 0)
             step = asked or self.headers.get("MET_CRO_3D", header).step or step
         steps = -((start - end) // step) if step and self.kind in files.THROUGH_THE_RUN else 0
         end = start + steps * step

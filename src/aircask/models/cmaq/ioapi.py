@@ -11,7 +11,7 @@ from typing import Any
 from aircask.base.errors import InputError, tolerated
 from aircask.base.netcdf_header import damage_of
 from aircask.base.text import read_text
-from aircask.models.shared.numbers import MAX_SIDE, read_number
+from aircask.models.shared.numbers import MAX_SIDE, duration, read_number
 
 NAME_LENGTH = 16  # the I/O API keeps no more of a name
 PROJECTION_VALUES, GRID_VALUES = 6, 8
@@ -120,10 +120,6 @@ def _numbers(line: int, items: list[str]) -> list[float]:
         return list(map(read_number, items))
     except ValueError as error:
         raise ValueError(f"line {line}: {error}") from None
-
-
-def duration(hhmmss: int) -> timedelta:
-    return timedelta(hours=hhmmss // 10000, minutes=hhmmss // 100 % 100, seconds=hhmmss % 100)
 
 
 def moment(yyyyddd: int, hhmmss: int) -> datetime:

@@ -18,8 +18,8 @@ from aircask.formats.log import (
     patterns,
     text_blocks,
 )
-from aircask.models.cmaq.ioapi import duration
 from aircask.models.shared.endings import Ending
+from aircask.models.shared.numbers import duration
 
 # Each needs a value, which the scripts and sources that print these lines lack.
 SIGNATURES = patterns(

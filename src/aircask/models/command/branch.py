@@ -57,7 +57,7 @@ def branch(
     if checkpoint and checkpoint.is_relative_to(top) and checkpoint.exists() and not wishes.afresh:
         branching.copy(checkpoint, folder / checkpoint.relative_to(top))
     inputs = tuple(Path(renamed(str(path))) for path in job.inputs)
-    return Branched(job.model_copy(update={"inputs": inputs}))
+    return Branched(job.changed(inputs=inputs))
 
 
 def _take(file: Path, place: Path, renamed: Renaming, only_read: list[Path]) -> None:

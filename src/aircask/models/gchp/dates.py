@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from aircask.models.shared.numbers import duration
+
 DAY = timedelta(days=1)
 YEARS = range(1000, 3001)
 _MOMENT = re.compile(
@@ -42,11 +44,6 @@ def month_of(moment: datetime) -> datetime:
     return datetime(moment.year, moment.month, 1)
 
 
-def hhmmss(number: int) -> timedelta:
-    """The hours may have any number of digits."""
-    return timedelta(hours=number // 10000, minutes=number // 100 % 100, seconds=number % 100)
-
-
 @dataclass(frozen=True)
 class Length:
     months: int = 0
@@ -79,7 +76,7 @@ def read_length(text: str) -> Length:
     date, time = map(int, match.groups("0"))
     if not date and not time:
         raise ValueError("the length is zero")
-    return Length(date // 10000 * 12 + date // 100 % 100, date % 100 * DAY + hhmmss(time))
+    return Length(date // 10000 * 12 + date // 100 % 100, date % 100 * DAY + duration(time))
 
 
 def read_span(text: str) -> Length:

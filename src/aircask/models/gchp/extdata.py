@@ -9,8 +9,9 @@ from datetime import datetime, timedelta
 from functools import lru_cache, partial
 
 from aircask.base.errors import InputError
-from aircask.models.gchp.dates import DAY, Length, hhmmss
+from aircask.models.gchp.dates import DAY, Length
 from aircask.models.shared.inputs import NamesIn
+from aircask.models.shared.numbers import duration
 
 MAX_FILES = 2_000_000  # twenty years of hourly weather files
 COLUMNS = 9
@@ -214,7 +215,7 @@ def _row(climatology: str, refresh: str, template: str, series: str = "") -> Row
         fixed["year"] = int(climatology)
     _with(datetime(2000, 1, 1), **fixed)  # raises for a 13th month and the like
     if shifted := _OFFSET.search(refresh):
-        offset = hhmmss(int(shifted[2])) * (-1 if shifted[1] else 1)
+        offset = duration(int(shifted[2])) * (-1 if shifted[1] else 1)
     once = refresh == "-" or bool(dated and not step)
     interpolated = refresh != "-" and not refresh.startswith("f")
     times = _series(series) if series[:1].isdigit() else Series.plain(span)

@@ -9,8 +9,9 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
-from aircask.models.gchp.dates import DAY, hhmmss, month_of, read_moment
+from aircask.models.gchp.dates import DAY, month_of, read_moment
 from aircask.models.gchp.rc import Rc, Script
+from aircask.models.shared.numbers import duration
 
 MAPL_FREQUENCY = timedelta(hours=6)  # where a collection gives none
 
@@ -101,4 +102,4 @@ def _updated_by(script: Script) -> list[str]:
 def _period(text: str) -> timedelta:
     if not re.fullmatch(r"\+?[0-9]{1,10}", text):
         raise ValueError(f"{text!r:.40} is not HHMMSS, such as 240000")
-    return hhmmss(int(text))
+    return duration(int(text))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 from functools import partial
@@ -19,7 +18,7 @@ from aircask.image.reading import Image, open_image
 from aircask.models.gchp import branch, data, log, script
 from aircask.models.gchp.checks import Checker, check_memory
 from aircask.models.gchp.course import FIRST_DATE, Course, GchpTable, Pace
-from aircask.models.gchp.dates import DAY, Length, read_moment, shown
+from aircask.models.gchp.dates import DAY, Length, shown
 from aircask.models.gchp.rc import write_config
 from aircask.models.gchp.restarts import starting_header
 from aircask.models.gchp.rundir import DATA_LINKS, SCRIPT, RunDir, behind_links
@@ -250,7 +249,10 @@ class Watch:
         """When one rank fails or stops, the others wait for it until the time limit."""
         silence, table = self._silence, self._table
         if silence.tick():
-            self._read()
+            text = tail(self.log)
+            self._since_the_step = log.STEP.split(text)[-1]
+            if step := log.position(text):
+                self._steps.setdefault(step.time, silence.clock)
         last = next(reversed(self._steps), None)
         if _FATAL.search(self._since_the_step):
             if silence.is_longer_than(table.exit_seconds * PATIENCE):
@@ -262,12 +264,6 @@ class Watch:
             return ""
         when = f"after its step to {shown(last)}" if last else "before its first step"
         return f"wrote nothing for {spoken(silence.seconds)} {when}"
-
-    def _read(self) -> None:
-        *before, self._since_the_step = re.split(log.STEP, tail(self.log))
-        if before:
-            with suppress(ValueError):  # a date that other output has garbled
-                self._steps.setdefault(read_moment(" ".join(before[-2:])), self._silence.clock)
 
     def pace(self, is_completed: bool) -> Pace | None:
         """None if too little was seen."""

@@ -12,12 +12,12 @@ from itertools import islice
 from pathlib import Path
 
 from aircask.base.errors import InputError, tolerated
-from aircask.models.gchp.dates import Length, hhmmss, read_length, read_moment, stamp
+from aircask.models.gchp.dates import Length, read_length, read_moment, stamp
 from aircask.models.gchp.grid import STRETCH_KEYS, Cube, Grid, Layout, Stretch, read_resolution
 from aircask.models.gchp.hemco import Hemco, Verdict
 from aircask.models.gchp.history import History
 from aircask.models.gchp.rc import Rc, Script, count, nested_keys, read_config
-from aircask.models.shared.numbers import read_number
+from aircask.models.shared.numbers import duration, read_number
 
 SCRIPT = "setCommonRunSettings.sh"
 CHEMISTRY = "geoschem_config.yml"
@@ -243,7 +243,7 @@ class RunDir:
         if frequency.casefold() == "monthly":
             return Length(1)
         is_regular = frequency.isdecimal() and len(frequency) <= 10 and int(frequency)
-        return Length(0, hhmmss(int(frequency))) if is_regular else None
+        return Length(0, duration(int(frequency))) if is_regular else None
 
     def results(self, start: datetime, end: datetime) -> list[Path]:
         """Of another run over the same dates. The model would overwrite them, or fail."""

@@ -93,13 +93,12 @@ class Renaming:
         def in_line(word: re.Match[str]) -> str:
             return word[0] if os.path.isfile(word[0]) else self(word[0])  # noqa: PTH113
 
-        update = {
-            "command": tuple(map(self, job.command)),
-            "after": tuple(map(self, job.after)),
-            "env": {name: self(value) for name, value in job.env.items()},
-            "setup": tuple(re.sub(r"[^\s=:;'\"]+", in_line, line) for line in job.setup),
-        }
-        return job.model_copy(update=update)
+        return job.changed(
+            command=tuple(map(self, job.command)),
+            after=tuple(map(self, job.after)),
+            env={name: self(value) for name, value in job.env.items()},
+            setup=tuple(re.sub(r"[^\s=:;'\"]+", in_line, line) for line in job.setup),
+        )
 
 
 def names(text: str, name: str) -> bool:
@@ -151,4 +150,4 @@ def _text_of(file: Path) -> str:
 def with_table(job: Job, **keys: object) -> Job:
     """With these values in the model's own table."""
     tables = {name: table.model_copy(update=keys) for name, table in job.tables.items()}
-    return job.model_copy(update={"tables": tables})
+    return job.changed(tables=tables)

@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -22,6 +22,7 @@ from urllib3.exceptions import HTTPError
 
 from aircask.base.aside import move_aside
 from aircask.base.errors import AircaskError, tolerated
+from aircask.base.groups import grouped
 from aircask.base.netcdf_header import damage_of
 from aircask.base.output import say, transfer
 from aircask.base.paths import too_small
@@ -95,10 +96,8 @@ def fetch(found: Survey, buckets: Buckets) -> tuple[list[Entry], list[str]]:
 
 def _remove_leftovers(partials: Iterable[Path]) -> None:
     """Of any version of these files. Each folder is listed once, since it may hold thousands."""
-    stems = defaultdict(set)
-    for partial in partials:
-        stems[partial.parent].add(partial.name.rsplit(".", 2)[0])
-    for folder, wanted in stems.items():
+    for folder, ours in grouped(partials, lambda partial: partial.parent).items():
+        wanted = {partial.name.rsplit(".", 2)[0] for partial in ours}
         with tolerated(OSError):
             for stale in folder.glob(".*.partial"):
                 if stale.name.rsplit(".", 2)[0] in wanted:

@@ -14,6 +14,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 from aircask.base.errors import Check
+from aircask.base.groups import grouped
 from aircask.base.netcdf_header import damage_of
 from aircask.base.words import columns, counted
 
@@ -189,10 +190,7 @@ def _names_here(folder: str) -> Collection[str]:
 
 
 def _by_group(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    groups: dict[str, list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(entry.input.group, []).append(entry)
-    return groups
+    return grouped(entries, lambda entry: entry.input.group)
 
 
 def size(count: int) -> str:

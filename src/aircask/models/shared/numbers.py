@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import timedelta
 
 from aircask.formats.values import Rule, choose, word
 
@@ -15,6 +16,11 @@ def read_number(text: str) -> float:
     if not match or not math.isfinite(value := float(f"{match[1]}e{match[2] or match[3] or 0}")):
         raise ValueError(f"{text!r:.40} is not a number")
     return value
+
+
+def duration(hhmmss: int) -> timedelta:
+    """The hours may have any number of digits."""
+    return timedelta(hours=hhmmss // 10000, minutes=hhmmss // 100 % 100, seconds=hhmmss % 100)
 
 
 def read_pair(text: str) -> tuple[int, int]:
