@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import PATH, PRESENT_FILE, json_option, print_result
+from aircask.base.command_line import PATH, PRESENT_FILE, json_option, print_result, repeated_option
 from aircask.base.errors import InputError
 from aircask.base.output import say
 from aircask.cli.results import PRICE, RESULTS, tolerance
@@ -60,37 +60,24 @@ def _settings(
 @click.argument("new", type=PATH)
 @click.option("--at", metavar="DATE", help="Where it starts.  [default: RUN's newest restart]")
 @click.option("--until", metavar="DATE", help="Where it ends.  [default: where RUN does]")
-@click.option(
+@repeated_option(
     "--set",
     "settings",
-    multiple=True,
     callback=_settings,
     metavar="KEY=VALUE",
-    help="A key of the job file, or a setting of the model. May be repeated.",
+    help="A key of the job file, or a setting of the model.",
 )
-@click.option(
+@repeated_option(
     "--scale",
     "scalings",
-    multiple=True,
     metavar="REGION:STREAM:FACTOR",
-    help="Scale CMAQ's emissions: NY:PT_EGU:0.75. May be repeated.",
+    help="Scale CMAQ's emissions: NY:PT_EGU:0.75.",
 )
 @click.option("--masks", type=PRESENT_FILE, help="The file that has --scale's regions.")
 @click.option("--cases", type=PRESENT_FILE, help="A CSV file. Each row gives a branch under NEW.")
 @click.option("--with-after", is_flag=True, help="Keep the steps after each segment.")
 @json_option
-def branch_command(
-    run: Path,
-    new: Path,
-    at: str | None,
-    until: str | None,
-    settings: dict[str, str],
-    scalings: tuple[str, ...],
-    masks: Path | None,
-    cases: Path | None,
-    with_after: bool,
-    as_json: bool,
-) -> None:
+def branch_command(run: Path, new: Path, cases: Path | None, as_json: bool, **wished: Any) -> None:
     """Make the run directory NEW from RUN's settings and one of its restarts.
 
     RUN is a run directory or a job file. It is only read, and its inputs are shared.
@@ -99,8 +86,9 @@ def branch_command(
     from aircask.models.shared.init_options import whole
     from aircask.workflows.branch import Case, make_branches, read_cases, read_date, read_parent
 
-    start, end = (read_date(text) if text else None for text in (at, until))
-    wishes = Wishes(start, end, settings, scalings, masks and whole(masks), with_after)
+    for key, read in (("at", read_date), ("until", read_date), ("masks", whole)):
+        wished[key] = read(wished[key]) if wished[key] else None
+    wishes = Wishes(**wished)
     wanted = read_cases(cases, new, wishes) if cases else [Case(new, wishes)]
     made = make_branches(read_parent(run), wanted)
     branches = []

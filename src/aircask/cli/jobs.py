@@ -16,17 +16,24 @@ from aircask.base.command_line import (
     print_checks,
     print_json,
     print_result,
+    repeated_option,
 )
 from aircask.base.errors import Check, InputError, tolerated
 from aircask.base.output import say
 from aircask.cli.launch_options import job_options, queue_options
 from aircask.cli.root import main, with_verbose
 from aircask.models import find_model, models_with, part_of
-from aircask.models.shared.init_options import whole
 
 if TYPE_CHECKING:  # pydantic
     from aircask.formats.job import Job
     from aircask.image.reading import Image
+
+here_option = click.option(
+    "--here", is_flag=True, help="Run it in the foreground, on this machine or in this allocation."
+)
+hostfile_option = click.option(
+    "--hostfile", type=PRESENT_FILE, metavar="FILE", help="Run it here, on the hosts in this file."
+)
 
 
 class PerModel(click.Group):
@@ -120,23 +127,19 @@ def data_command(file: Path, sizes: bool, fetch: bool, parallel: int, as_json: b
 def check_command(file: Path, here: bool, as_json: bool) -> None:
     """Report every problem of a job that can be seen before the queue."""
     from aircask.job.checks import check_job
-    from aircask.job.here import fitted
-    from aircask.job.reading import filling_instance, read_job
+    from aircask.job.reading import read_job
+    from aircask.job.submit import fitted
 
     job = read_job(file)
     here = here or bool(job.hostfile)
-    checks, _ = check_job((fitted if here else filling_instance)(job), here)
+    checks, _ = check_job(fitted(job, here), here)
     print_checks(checks, as_json)
 
 
 @main.command()
 @click.argument("files", type=PATH, nargs=-1, required=True, metavar="JOB.toml...")
-@click.option(
-    "--here", is_flag=True, help="Run it in the foreground, on this machine or in this allocation."
-)
-@click.option(
-    "--hostfile", type=PRESENT_FILE, metavar="FILE", help="Run it here, on the hosts in this file."
-)
+@here_option
+@hostfile_option
 @click.option("--dry-run", is_flag=True, help="Print the script alone. Needs no queue or image.")
 @click.option("--behind", metavar="ID", help="Start when that job has ended, however it ends.")
 @click.option("--force", is_flag=True, help="Queue the job although a check failed.")
@@ -154,14 +157,13 @@ def submit_command(
 
     If one fails its checks, none is submitted.
     """
-    from aircask.job.here import fitted
-    from aircask.job.reading import filling_instance, read_job
-    from aircask.job.submit import waiting_for
+    from aircask.job.reading import given_path, read_job
+    from aircask.job.submit import fitted, waiting_for
 
     jobs: dict[Path, tuple[Path, Job]] = {}
-    here, on_hosts = here or bool(hostfile), {"hostfile": _whole(hostfile)} if hostfile else {}
+    here, on_hosts = here or bool(hostfile), {"hostfile": given_path(hostfile)} if hostfile else {}
     for file in files:
-        job = (fitted if here else filling_instance)(read_job(file).model_copy(update=on_hosts))
+        job = fitted(read_job(file).changed(**on_hosts), here)
         if job.hostfile and not here:
             raise InputError(f"{file} has a hostfile, and so is not for a queue", "Add --here.")
         if other := jobs.get(job.rundir.resolve()):
@@ -196,7 +198,7 @@ def _checked(
         say(f"{name}the job was not submitted" + ", nor any other" * bool(name))
         print_checks(checks if as_json else problems, as_json)
     for check in problems:
-        say(f"{name}warning: {check.detail.rstrip('.')}. {check.fix}".strip())
+        say(f"{name}warning: {check.sentence}")
     return checks, image
 
 
@@ -205,9 +207,8 @@ def _submit(
 ) -> dict[str, Any]:
     """Without an image, it only shows the script."""
     from aircask.formats.record import DEFAULT_NAME
-    from aircask.job.here import SCRIPT, carry_out
     from aircask.job.script import write_script
-    from aircask.job.submit import submit
+    from aircask.job.submit import SCRIPT_HERE, carry_out, submit
 
     if image is None:
         text = write_script(job, here=here)
@@ -215,11 +216,9 @@ def _submit(
         return {"job_id": None, "script_text": text}
     if here:
         status = carry_out(job, image, sys.stderr if as_json else None)
-        files = {"script": job.rundir / SCRIPT, "record": job.rundir / DEFAULT_NAME}
+        files = {"script": job.rundir / SCRIPT_HERE, "record": job.rundir / DEFAULT_NAME}
         return {"job_id": None, "exit_code": status, **files}
-    job_id, script, earlier = submit(job, image, file.stem)
-    if earlier:
-        say(f"the earlier {script.name} is now {earlier.name}")
+    job_id, script = submit(job, image, file.stem)
     if not as_json:
         click.echo(f"Submitted job {job_id} from {script}")
     return {"job_id": job_id, "script": script}
@@ -287,87 +286,26 @@ def execute_command(
     metavar="DIR",
     help="Where the inputs are, or are to go. Default: DIR/data.",
 )
-@click.option(
+@repeated_option(
     "--storage",
-    multiple=True,
     metavar="LABEL=DIR",
-    help="Also write jobs that run in this folder, to compare storage. May be repeated.",
+    help="Also write jobs that run in this folder, to compare storage.",
 )
-@click.option(
+@repeated_option(
     "--only",
-    multiple=True,
     metavar="WORD[,WORD]",
-    help="Only jobs with one of these words in their names, such as hpc6a. May be repeated.",
+    help="Only jobs with one of these words in their names, such as hpc6a.",
 )
 @queue_options("It is for every job.")
 @click.option("--hostfile", type=PRESENT_FILE, metavar="FILE", help="For every job, with --here.")
 @click.option("--dry-run", is_flag=True, help="Print the estimate, and write nothing.")
 @json_option
-def study_command(
-    name: str,
-    folder: Path,
-    image: str | None,
-    mpich_image: str | None,
-    host_mpi: Path | None,
-    data: Path | None,
-    storage: tuple[str, ...],
-    only: tuple[str, ...],
-    hostfile: Path | None,
-    dry_run: bool,
-    as_json: bool,
-    **options: tuple[str, ...],
-) -> None:
+def study_command(name: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Write the jobs of a published study, and estimate their data, time and cost.
 
     NAME is gchp-2020, cmaq-2024, smoke, or a study file of your own. Nothing is fetched or queued.
     """
-    from aircask.base.aside import write_files
-    from aircask.formats.study import find_description
-    from aircask.image.registry.reference import is_reference
-    from aircask.workflows.study import Request, as_text, plan_jobs, study_files, summary_of
+    from aircask.workflows.study import as_text, write_study
 
-    study, folder = find_description(name), _whole(folder)
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is not a folder", "Name a new one.")
-    image, mpich_image = (
-        given if given and is_reference(given) else str(_whole(Path(given or folder / usual)))
-        for given, usual in (
-            (image, f"{study.image}.sif"),
-            (mpich_image, f"{study.image}-mpich.sif"),
-        )
-    )
-    hostfile, host_mpi = hostfile and _whole(hostfile), host_mpi and _whole(host_mpi)
-    data = _whole(data or folder / "data")
-    pairs = (text.partition("=") for text in storage)
-    places = {label: _whole(Path(place).expanduser()) for label, _, place in pairs if place}
-    if len(places) < len(storage):
-        raise InputError("each --storage must be LABEL=DIR, with a label of its own")
-    request = Request(folder, image, data, only, options, hostfile, mpich_image, host_mpi, places)
-
-    jobs = plan_jobs(study, request)
-    summary = summary_of(study, jobs, request)
-    wanted = {
-        mpich_image: f"The {study.image} image with MPICH at {mpich_image}, or else --mpich-image.",
-        image: f"The {study.image} image at {image}, or else --image.",
-    }
-    for path, need in wanted.items():
-        is_used = any(one.keys["image"] == path for one in jobs)
-        if is_used and not is_reference(path) and not Path(path).is_file():
-            summary["needs"].insert(0, need)
-    files = study_files(jobs) | {"README.txt": f"{as_text(summary)}\n"}
-    if not dry_run:
-        own_file = [Path(name)] if name.strip().casefold().endswith(".toml") else []
-        write_files(files, folder, own_file)
-        for one in jobs:
-            if not one.needs_init:
-                one.job.rundir.mkdir(parents=True, exist_ok=True)
+    summary = write_study(name, given, dry_run)
     print_result(as_json, summary, as_text(summary))
-
-
-def _whole(path: Path) -> Path:
-    from aircask.formats.values import text
-
-    try:
-        return Path(text(str(whole(path))))
-    except ValueError as error:
-        raise InputError(str(error), "Choose another name.") from None

@@ -5,20 +5,17 @@ import signal
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from aircask.base.command_line import PATH, PRESENT_FILE, PRESENT_FOLDER, json_option, print_json
+from aircask.base.command_line import PATH, PRESENT_FOLDER, json_option, print_json, repeated_option
 from aircask.base.output import say
-from aircask.base.processes import PASSWORDS
 from aircask.base.words import printable
+from aircask.cli.jobs import here_option, hostfile_option
 from aircask.cli.launch_options import queue_options
 from aircask.cli.root import main
 from aircask.formats.queue_options import SCHEDULERS
-
-if TYPE_CHECKING:
-    from aircask.workflows.rerun.plan import Rerun
 
 COUNT = click.IntRange(1, 1_000_000)
 
@@ -38,13 +35,12 @@ COUNT = click.IntRange(1, 1_000_000)
     metavar="IMAGE",
     help="Where the recorded image is now. May be repeated, for a run that had several.",
 )
-@click.option(
+@repeated_option(
     "--data-root",
     "roots",
     type=PRESENT_FOLDER,
-    multiple=True,
     metavar="DIR",
-    help="Look for the inputs under this folder first. May be repeated.",
+    help="Look for the inputs under this folder first.",
 )
 @click.option(
     "--writable",
@@ -56,12 +52,8 @@ COUNT = click.IntRange(1, 1_000_000)
 @click.option(
     "--last-set-up", is_flag=True, help="Run all stages under the last one's settings and files."
 )
-@click.option(
-    "--here", is_flag=True, help="Run it in the foreground, on this machine or in this allocation."
-)
-@click.option(
-    "--hostfile", type=PRESENT_FILE, metavar="FILE", help="Run it here, on the hosts in this file."
-)
+@here_option
+@hostfile_option
 @click.option("--nodes", type=COUNT, metavar="N", help="With as many ranks on each as before.")
 @click.option("-n", "--ranks", type=COUNT, metavar="N", help="Ranks in all.")
 @click.option("--instance", metavar="NAME", help="Another instance type, or auto.")
@@ -96,6 +88,7 @@ def rerun_command(
     from aircask.workflows.rerun.plan import plan_rerun
     from aircask.workflows.rerun.settings import Wishes
     from aircask.workflows.rerun.show import plan_as_text
+    from aircask.workflows.rerun.start import start, write_directory
 
     options = {key: wished.pop(key) for key in SCHEDULERS}
     options["partition"] = () if partition is None else (partition,)
@@ -118,46 +111,18 @@ def rerun_command(
         say(f"error: nothing was written or run: {printable(failed[0])}")
     elif dry_run:
         is_good = True
-    elif yes or _agrees():
-        is_good = _carry_out(rerun, result, no_start, as_json)
-    else:
+    elif not (yes or _agrees()):
         say("nothing was written or run. --yes goes on without asking")
+    else:
+        write_directory(rerun)
+        if no_start:
+            say(f"written. Start it with: {rerun.start_line}")
+        else:
+            result |= start(rerun, sys.stderr if as_json else None)
+        is_good = no_start or bool(result["job_id"]) or result["exit_code"] == 0
     if as_json:
         print_json(result)
     sys.exit(0 if is_good else 1)
-
-
-def _carry_out(rerun: "Rerun", result: dict[str, Any], no_start: bool, as_json: bool) -> bool:
-    from aircask.job.here import carry_out, in_the_foreground
-    from aircask.job.submit import submit
-    from aircask.workflows.rerun import start
-
-    start.write_directory(rerun)
-    for name in PASSWORDS:  # the record's own lines are about to run
-        os.environ.pop(name, None)
-    if no_start:
-        say(f"written. Start it with: {rerun.start_line}")
-        return True
-    output = sys.stderr if as_json else None
-    if rerun.is_local:
-        status = in_the_foreground(["sh", rerun.start], output)
-        result |= start.after_running(rerun, status, as_json)
-        return not result["exit_code"]
-    job, image, checks = start.checked_job(rerun)
-    result["checks"] += map(asdict, checks)
-    for check in checks:
-        if check.status != "ok":
-            say(printable(f"{check.status}: {check.detail.rstrip('.')}. {check.fix}".rstrip()))
-    if image is None:
-        say(f"error: the job was not submitted. Once that is mended: {rerun.start_line}")
-        return False
-    if not rerun.is_queued:
-        result |= start.after_running(rerun, carry_out(job, image, output), as_json)
-        return not result["exit_code"]
-    result["job_id"] = submit(job, image, rerun.start.stem)[0]
-    afterwards = f"When it has ended: {start.comparing_line(rerun)}"
-    click.echo(f"Submitted job {result['job_id']}. {afterwards}", err=as_json)
-    return True
 
 
 def _agrees() -> bool:

@@ -12,7 +12,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
@@ -41,6 +41,8 @@ from aircask.schedulers import queue_for
 JOB_VARIABLE = "AIRCASK_AFTER_JOB"
 STRETCH = "stretch.json"
 TICK_SECONDS = 0.05
+# For which several nodes may idle after the last segment. Another job would take longer to start.
+SECONDS_FOR_STEPS = 20
 # The step marks its own success, since the job may be killed before it has seen that.
 SHELL = 'mark=$0 step=$1; shift; nice -n 19 bash -e -o pipefail -c "$step" after "$@" && : >"$mark"'
 
@@ -59,7 +61,7 @@ class Steps:
 
     def __init__(self, job: Job) -> None:
         self._job, self._top = job, Run(job).state / "after"
-        self._steps: dict[str, list[Step]] = {}  # by the stretch's name
+        self._steps: list[Step] = []
         self._running: tuple[Step, subprocess.Popen[bytes]] | None = None
         self._watcher = ExitStack()
         self._cut_off: set[Path] = set()
@@ -67,7 +69,7 @@ class Steps:
 
     @property
     def runs(self) -> list[StepRun]:
-        return [step.run for steps in self._steps.values() for step in steps]
+        return [step.run for step in self._steps]
 
     @property
     def left(self) -> int:
@@ -79,11 +81,7 @@ class Steps:
             if self._job.after:
                 self._load(retry)
                 self.is_loaded = True
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-        ) as error:  # which must not keep the model from running
+        except (OSError, ValueError, KeyError) as error:  # the model must run all the same
             say(f"warning: no step will run, since {self._top} cannot be used: {error}")
             self._steps.clear()
         self.catch_up()
@@ -102,34 +100,36 @@ class Steps:
             if keys["start"] and name not in current:  # the run has begun anew
                 shutil.rmtree(file.parent)
             else:
-                self._enter(name, file.parent, keys["label"], retry)
+                self._enter(file.parent, keys["label"], retry)
 
     def catch_up(self) -> None:
         """With the stretches that the model has finished. What fails is made up for next time."""
         with tolerated(AircaskError, OSError):
             if self.is_loaded:
-                self._add(find_model(self._job.model).finished(self._job))
+                known = {step.folder.name.partition("-")[2] for step in self._steps}
+                for stretch in find_model(self._job.model).finished(self._job):
+                    if _short(stretch.key) not in known:
+                        self._add(stretch)
 
-    def _add(self, stretches: Iterable[Stretch]) -> None:
-        for stretch in stretches:
-            if (name := _short(stretch.key)) not in self._steps:
-                start, end = map(_date, stretch.span) if stretch.span else ("", "")
-                restart = [stretch.restart] if stretch.restart and stretch.restart.exists() else []
-                files = list(map(self._kept_as, dict.fromkeys([*stretch.outputs(), *restart])))
-                keys = {"label": stretch.label, "start": start, "end": end, "files": files}
-                numbers = (int(one.name.partition("-")[0]) for one in self._top.glob("[0-9]*-*"))
-                (folder := self._top / f"{max(numbers, default=0) + 1:05}-{name}").mkdir()
-                keys["restart"] = "".join(map(self._kept_as, restart))
-                write_atomically(folder / STRETCH, json.dumps(keys))
-                self._enter(name, folder, stretch.label, retry=False)
+    def _add(self, stretch: Stretch) -> None:
+        start, end = map(_date, stretch.span) if stretch.span else ("", "")
+        restart = [stretch.restart] if stretch.restart and stretch.restart.exists() else []
+        files = list(map(self._kept_as, dict.fromkeys([*stretch.outputs(), *restart])))
+        keys = {"label": stretch.label, "start": start, "end": end, "files": files}
+        keys["restart"] = "".join(map(self._kept_as, restart))
+        numbers = (int(one.name.partition("-")[0]) for one in self._top.glob("[0-9]*-*"))
+        (folder := self._top / f"{max(numbers, default=0) + 1:05}-{_short(stretch.key)}").mkdir()
+        write_atomically(folder / STRETCH, json.dumps(keys))
+        self._enter(folder, stretch.label, retry=False)
 
     def _kept_as(self, file: Path) -> str:
         """Relative, or a copied run's steps would work on the original's files."""
         tops = filter(file.is_relative_to, (self._job.rundir, self._job.rundir.resolve()))
         return str(next(map(file.relative_to, tops), file))
 
-    def _enter(self, name: str, folder: Path, label: str, retry: bool) -> None:
-        steps = self._steps[name] = [Step(folder, StepRun(label, one)) for one in self._job.after]
+    def _enter(self, folder: Path, label: str, retry: bool) -> None:
+        steps = [Step(folder, StepRun(label, command)) for command in self._job.after]
+        self._steps += steps
         for step in steps:
             if retry:
                 step.file("failed").unlink(missing_ok=True)
@@ -145,8 +145,9 @@ class Steps:
         run.log = str(step.file("log").relative_to(self._job.rundir))
         if code:
             run.error = one_line(tail(step.file("log")).strip().rpartition("\n")[2])
-            for later in self._steps[step.folder.name.partition("-")[2]]:
-                later.run.status = "skipped" if later.run.status == "waiting" else later.run.status
+            for later in self._waiting():
+                if later.folder == step.folder:
+                    later.run.status = "skipped"
 
     def tick(self) -> bool:
         """Waits for nothing. Returns whether a step is running."""
@@ -161,8 +162,8 @@ class Steps:
         return bool(self._running)
 
     def _waiting(self) -> Iterator[Step]:
-        every = (step for steps in self._steps.values() for step in steps)
-        return (s for s in every if s.run.status == "waiting" and s.folder not in self._cut_off)
+        waiting = (step for step in self._steps if step.run.status == "waiting")
+        return (step for step in waiting if step.folder not in self._cut_off)
 
     def _start(self, step: Step) -> None:
         keys, rundir = json.loads((step.folder / STRETCH).read_bytes()), self._job.rundir
@@ -209,22 +210,36 @@ class Steps:
         """Until none is left."""
         while not must_stop() and self.tick():
             time.sleep(TICK_SECONDS)
+        self._stop()
 
-    def stop(self) -> None:
+    def finish(self, must_stop: Callable[[], bool], job_id: str | None) -> None:
+        """After the last segment. The job `job_id` may leave the slow ones to another."""
+        if job_id:
+            deadline = time.monotonic() + SECONDS_FOR_STEPS
+            self.work(lambda: must_stop() or time.monotonic() > deadline)
+            if self.left and not must_stop() and self._hand_over(job_id):
+                return
+        self.work(must_stop)
+        if self.left:
+            say(f"{counted(self.left, 'step')} still to run: use `aircask after`")
+
+    def _stop(self) -> None:
         if self._running:
             self._reap(is_stopped=self._running[1].poll() is None)
 
-    def note_in_record(self) -> None:
+    def close(self) -> None:
+        """The record gets the outcomes."""
+        self._stop()
         with tolerated(InputError, OSError):  # there may be none
             record = read_record(self._job.rundir)
             if record.job and record.after != self.runs:
                 record.after = self.runs
                 write_atomically(record.source, record_text(record, Censor(os.environ)))
 
-    def hand_over(self, job_id: str) -> bool:
+    def _hand_over(self, job_id: str) -> bool:
         """To a job on one node, which waits for this one. False if the queue has none to give."""
         job, queue = self._job, queue_for(self._job)
-        small = job.model_copy(update={"nodes": 1, "ranks_per_node": 1, "threads": 1})
+        small = job.changed(nodes=1, ranks_per_node=1, threads=1)
         small = queue.after(small, job_id, only_if_ok=False)
         script = self._top / f"job.{queue.script_suffix}"
         with tolerated(AircaskError, OSError):
@@ -246,7 +261,7 @@ def _date(moment: datetime) -> str:
 
 
 def run_what_is_left(job: Job, retry: bool) -> list[StepRun]:
-    """Outside the run's own job. The record gets the outcomes."""
+    """Outside the run's own job."""
     if not job.after:
         raise InputError("the job has no `after`")
     lock, steps, endings = Lock(job.rundir, os.environ), Steps(job), list[int]()
@@ -258,8 +273,7 @@ def run_what_is_left(job: Job, retry: bool) -> list[StepRun]:
         with signals.handling(endings.append):
             steps.load(retry)
             steps.work(lambda: bool(endings))
-            steps.stop()
-        steps.note_in_record()
+        steps.close()
     finally:
         lock.release()
     if not steps.is_loaded:

@@ -23,14 +23,13 @@ def as_seen_inside(job: Job, view: View) -> Job:
         is_own = path.is_relative_to(job.rundir)
         return view.inside(view.top / path.relative_to(job.rundir)) if is_own else path
 
-    moved = {
-        "rundir": view.workdir,
-        "script": job.script and inside(job.script),
-        "hostfile": job.hostfile and inside(job.hostfile),
-        "inputs": tuple(map(inside, job.inputs)),
-        "tuning": str(inside(Path(job.tuning))),
-    }
-    return job.model_copy(update=moved)
+    return job.changed(
+        rundir=view.workdir,
+        script=job.script and inside(job.script),
+        hostfile=job.hostfile and inside(job.hostfile),
+        inputs=tuple(map(inside, job.inputs)),
+        tuning=str(inside(Path(job.tuning))),
+    )
 
 
 def ask_where_it_runs(function: Callable[[Job], Answer], job: Job) -> Answer:

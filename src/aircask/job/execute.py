@@ -4,7 +4,6 @@ import math
 import os
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -13,10 +12,11 @@ from functools import partial
 from pathlib import Path
 
 from aircask.base import processes, signals
+from aircask.base.debug_log import debug_log
 from aircask.base.errors import AircaskError, tolerated
 from aircask.base.output import say
 from aircask.base.processes import ask
-from aircask.base.words import counted
+from aircask.base.threads import in_background
 from aircask.formats.instance import recognise
 from aircask.formats.job import Job
 from aircask.formats.record.types import Status
@@ -56,8 +56,6 @@ TICK_SECONDS = 0.1
 ASK_SECONDS = 1
 # More than `aircask run` gives its ranks, and less than Slurm's default KillWait of 30 s.
 SECONDS_TO_STOP = 20
-# For which several nodes may idle after the last segment. Another job would take longer to start.
-SECONDS_FOR_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ class Attempt:
             self._job, self._image_sha256 = pinned(job, self._record.content.image)
         self._steps = Steps(self._job)
         self._signal: int | None = None
-        self._scratch = Scratch(self._job, lambda: self._signal is not None)
+        self._scratch = Scratch(self._job, self._must_stop)
         self._record.on_scratch = self._scratch.file_systems
         self._first_checkpoint: str | None = None
 
@@ -118,6 +116,9 @@ class Attempt:
         if number in (TIME_LIMIT, *signals.ENDING):
             self._signal = self._signal or number
             self._record.history.files.stop.set()  # no time is left to read large files
+
+    def _must_stop(self) -> bool:
+        return self._signal is not None
 
     def _watch_the_clock(self, job_id: str) -> None:
         """It asks again at the end, since the limit may have been raised."""
@@ -134,7 +135,7 @@ class Attempt:
     def run(self) -> Outcome:
         record = self._record
         if self._job_id and not self._queue.warns_of_limit and self._model.can_resume(self._job):
-            threading.Thread(target=self._watch_the_clock, args=[self._job_id], daemon=True).start()
+            in_background(self._watch_the_clock, self._job_id)
         try:
             with closing(self._scratch):
                 outcome = self._run_segments()
@@ -157,22 +158,9 @@ class Attempt:
             return
         steps.catch_up()
         if outcome.status != "incomplete":
-            can_hand_over = self._job_id and (job.nodes or 1) > 1 and not (here or job.rerun)
-            deadline = time.monotonic() + (SECONDS_FOR_STEPS if can_hand_over else math.inf)
-            steps.work(lambda: bool(self._signal) or time.monotonic() > deadline)
-            steps.stop()
-            is_taken = (
-                steps.left
-                and can_hand_over
-                and not self._signal
-                and steps.hand_over(str(self._job_id))
-            )
-            if not is_taken:
-                steps.work(lambda: bool(self._signal))
-                if steps.left:
-                    say(f"{counted(steps.left, 'step')} still to run: use `aircask after`")
-        steps.stop()
-        steps.note_in_record()
+            may_hand_over = (job.nodes or 1) > 1 and not (here or job.rerun)
+            steps.finish(self._must_stop, self._job_id if may_hand_over else None)
+        steps.close()
 
     def _run_segments(self) -> Outcome:
         job, record = self._job, self._record
@@ -263,7 +251,7 @@ class Attempt:
 
         if not segment.on_host:
             segment = replace(segment, env={**segment.env, **scratch.show()})
-        ending = run_segment(run, segment, lambda: self._signal is not None, each_second)
+        ending = run_segment(run, segment, self._must_stop, each_second)
         record.add_launches(ending.launches)
         lost = "" if segment.on_host else scratch.bring_back()
         if lost:
@@ -286,6 +274,8 @@ class Attempt:
             first_error = errors[0] if is_the_cause else model.read_logs(run, segment)
             detail = "\n".join(filter(None, (verdict.detail, first_error)))
             outcome = Outcome("failed", detail, ending.exit_code or 1)
+            if not segment.log and any(launch.exit_code for launch in ending.launches):
+                debug_log.forget()
         record.end_segment(ending, replace(verdict, detail=outcome.detail), outcome.status)
         return outcome
 
@@ -336,45 +326,34 @@ def run_segment(
     run.save()
     for stale in run.launches.iterdir():
         stale.unlink()
-    process = segment.start(run)
+    process, hung, stuck = segment.start(run), False, ""
+    exit_by = math.inf  # until its work is done
     try:
         # Without a scheduler nobody else would end it, and the lock would be free while it ran.
         with processes.ending_with_us(-process.pid):
-            hung, stuck = _watch(process, segment, must_stop, each_second)
+            while not (hung or stuck) and _runs_for_a_second(process, must_stop):
+                each_second()
+                if exit_by < math.inf:
+                    hung = time.monotonic() > exit_by and process.poll() is None
+                elif segment.work_is_done and segment.work_is_done():
+                    exit_by = time.monotonic() + segment.seconds_to_exit
+                elif segment.why_stuck:
+                    stuck = segment.why_stuck()
     finally:
         if process.poll() is None or must_stop():
-            _stop(process, segment)
+            # `aircask run` ends its ranks tidily, where srun would kill its step outright.
+            launcher = queue_here().launcher
+            processes.end_group(
+                process, SECONDS_TO_STOP, lambda name: name == launcher or not segment.on_host
+            )
     code = processes.exit_status(process.returncode)
     return Ending(code, hung, must_stop(), tuple(read_launches(run)), stuck)
 
 
-def _watch(
-    process: subprocess.Popen[bytes],
-    segment: Segment,
-    must_stop: Callable[[], bool],
-    each_second: Callable[[], None],
-) -> tuple[bool, str]:
-    """Returns whether the command hung after its work was done, and why it is stuck before."""
-    next_question = time.monotonic() + ASK_SECONDS
-    exit_by = None
+def _runs_for_a_second(process: subprocess.Popen[bytes], must_stop: Callable[[], bool]) -> bool:
+    until = time.monotonic() + ASK_SECONDS
     while process.poll() is None and not must_stop():
+        if time.monotonic() > until:
+            return True
         time.sleep(TICK_SECONDS)
-        now = time.monotonic()
-        if exit_by and now > exit_by:
-            return process.poll() is None, ""
-        if now > next_question:
-            next_question = now + ASK_SECONDS
-            each_second()
-            if exit_by is None and segment.work_is_done and segment.work_is_done():
-                exit_by = now + segment.seconds_to_exit
-            if exit_by is None and segment.why_stuck and (why := segment.why_stuck()):
-                return False, why
-    return False, ""
-
-
-def _stop(process: subprocess.Popen[bytes], segment: Segment) -> None:
-    """`aircask run` ends what it has started tidily, where srun would kill its step outright."""
-    launcher = queue_here().launcher
-    processes.end_group(
-        process, SECONDS_TO_STOP, lambda name: name == launcher or not segment.on_host
-    )
+    return False

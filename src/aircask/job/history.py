@@ -157,20 +157,19 @@ class History:
         if not self.stages:
             return
         seen = self.files.look(configuration, inputs)
-        changed = self.files.changed(seen)
+        changed = self.files.changed(seen).values()
         if last_ended_ns:
             own = [one for one in changed if self.files.touched_ns(one) >= last_ended_ns]
         else:
             own = [one for one in changed if one.file.path in self.files.known.left]
         self.files.accept_as_own(own)
         # A link that the script points at each day's file must not hide those files.
-        seen += self.files.look(
-            (), (self._job.rundir / one.file.real for one in own if one.file.real)
-        )
+        targets = (self._job.rundir / one.file.real for one in own if one.file.real)
+        seen += self.files.look((), targets)
         self._enter_at_launch(seen, tell)
 
     def _enter_at_launch(self, seen: list[Seen], tell: Tell = say) -> None:
-        if changes := [one.file.path for one in self.files.changed(seen)]:
+        if changes := list(self.files.changed(seen)):
             tell(_sentence(changes))
             if (last := self.stages[-1]).start == self._progress().checkpoint:
                 last.changes = _some([*last.changes, *changes])
@@ -206,7 +205,7 @@ class History:
             if not (os.path.exists(path) or path in self._missing):  # noqa: PTH110
                 file.versions[-1].overwritten = True  # as a script removes what it has staged
         seen = self.files.look((), [*changes.inputs, *listed.inputs, *inputs])
-        for_the_next_job = {one.file.path for one in self.files.changed(seen)}
+        for_the_next_job = self.files.changed(seen)
         seen = [one for one in seen if one.file.path not in for_the_next_job]
         self.files.enter(seen, len(self.stages) - 1)
         if self._is_command:
@@ -231,8 +230,7 @@ class History:
             outputs, is_new = list(listed.outputs), not listed.outputs
             self._mark_undone(self.files.names(set(self._present) - set(outputs)))
             self._settle(outputs)
-            recorded = {file.path for file in self.files.content.outputs}
-            is_unseen = bool(self.files.names(outputs) - recorded)
+            is_unseen = bool(self.files.names(outputs).difference(self.files.listed("outputs")))
         if is_new:
             self._take(Saved())
         elif is_unseen:
@@ -247,9 +245,8 @@ class History:
     def _mark_undone(self, set_aside: set[str]) -> None:
         """A stage whose last results are to be made again ends at no known checkpoint."""
         for number in {file.stage for file in self.files.content.outputs if file.path in set_aside}:
-            self.stages[number] = replace(
-                self.stages[number], status="incomplete", end=None, days=None
-            )
+            stage = self.stages[number]
+            stage.status, stage.end, stage.days = "incomplete", None, None
 
     def _drop_stages_without_results(self) -> None:
         with_outputs = {file.stage for file in self.files.content.outputs}
@@ -284,8 +281,7 @@ class History:
             inputs += self._watch.inputs
         looked = self.files.look(configuration, inputs)
         seen = {one.file.path: one for one in (*looked, *self._found)}
-        settings = {file.path for file in self.files.content.configuration}
-        moved_on = self.files.names(listed.dates) & settings
+        moved_on = self.files.names(listed.dates) & self.files.listed("configuration").keys()
         return [one for name, one in seen.items() if name not in moved_on]
 
     def _changes(
@@ -294,7 +290,7 @@ class History:
         """Their names, and the changed files from which no result stems."""
         if not self.stages or self.stages[-1].unknown:
             return [], set()
-        changed = [one.file.path for one in self.files.changed(seen)]
+        changed = self.files.changed(seen)
         unused = set()
         if changed and not self._is_command:
             used = self.files.names({*listed.configuration, *listed.inputs} - {*listed.ahead})

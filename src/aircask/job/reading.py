@@ -20,6 +20,7 @@ from aircask.formats.version import refuse_newer
 from aircask.job.confined import ask_where_it_runs
 from aircask.models import find_model, model_names
 from aircask.models.interface import Model
+from aircask.models.shared.init_options import whole
 from aircask.plan.placement import capacity
 from aircask.schedulers import QUEUES, queue_here
 from aircask.schedulers.interface import Queue
@@ -35,7 +36,7 @@ Validated = TypeVar("Validated", bound=Table)
 
 def read_job(path: Path) -> Job:
     job = parse_job(read_toml(path), path.absolute().parent, str(path), read_text(path))
-    return job.model_copy(update={"read_from": (path.absolute(),)})
+    return job.changed(read_from=(path.absolute(),))
 
 
 def parse_job(document: Mapping[str, Any], folder: Path, source: str, text: str = "") -> Job:
@@ -62,7 +63,7 @@ def parse_job(document: Mapping[str, Any], folder: Path, source: str, text: str 
         mistakes.append((("host_prefix",), 'netstack = "image" rules out the host\'s libraries'))
     if job is None or mistakes:
         raise refusal(mistakes, source, text)
-    return job.model_copy(update={"tables": tables})
+    return job.changed(tables=tables)
 
 
 def _refuse_unreadable(keys: Mapping[str, Any], source: str) -> None:
@@ -121,6 +122,14 @@ def _unknown(key: str, known: Collection[str]) -> str:
     return unknown_key(key, known)
 
 
+def given_path(path: Path) -> Path:
+    """From the command line, and made fit to stand in a job."""
+    try:
+        return Path(values.text(str(whole(path))))
+    except ValueError as error:
+        raise InputError(str(error), "Choose another name.") from None
+
+
 def asked_options(given: Mapping[str, Sequence[str]]) -> tuple[Queue | None, dict[str, Any]]:
     """From the command line: each OPTION=VALUE by its scheduler's key, and any `partition`."""
     named = [queue for queue in QUEUES if given.get(queue.key)]
@@ -142,12 +151,12 @@ def asked_options(given: Mapping[str, Sequence[str]]) -> tuple[Queue | None, dic
 
 def filling_instance(job: Job) -> Job:
     """Without an instance type, ranks_per_node stays open until the job sees its node."""
-    job = job.model_copy(update={"nodes": job.nodes or 1})
+    job = job.changed(nodes=job.nodes or 1)
     if job.ranks_per_node or not job.instance:
         return job
     machine = machine_of(find_instance(job.instance))
     filled = ask_where_it_runs(partial(filling, machine=machine), job)
-    return job.model_copy(update={"ranks_per_node": filled.ranks_per_node})
+    return job.changed(ranks_per_node=filled.ranks_per_node)
 
 
 def filling(job: Job, machine: Machine) -> Job:
@@ -155,8 +164,8 @@ def filling(job: Job, machine: Machine) -> Job:
     model = find_model(job.model)
     most = max(1, capacity(machine, job.threads, job.smt))
     for count in range(most, 0, -1):
-        candidate = job.model_copy(update={"ranks_per_node": count})
+        candidate = job.changed(ranks_per_node=count)
         with tolerated(InputError):
             model.lay_out(candidate, count * (job.nodes or 1))
             return candidate
-    return job.model_copy(update={"ranks_per_node": most})
+    return job.changed(ranks_per_node=most)

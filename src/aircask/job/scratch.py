@@ -20,6 +20,7 @@ from aircask.base.checksums import is_settled, stamp_of
 from aircask.base.errors import AircaskError, tolerated
 from aircask.base.output import say
 from aircask.base.processes import patience
+from aircask.base.threads import in_background
 from aircask.base.words import counted, number, some
 from aircask.formats.job import Job
 from aircask.launch.agent import Agent
@@ -160,7 +161,7 @@ class Scratch:
             self._listener = socket.socket(socket.AF_UNIX)
             self._listener.bind(f"\0{self.address}")
             self._listener.listen()
-            threading.Thread(target=self._answer, args=[self._listener], daemon=True).start()
+            in_background(self._answer, self._listener)
 
     def _answer(self, listener: socket.socket) -> None:
         with suppress(OSError), listener:

@@ -137,7 +137,7 @@ def job_here(
             job = parse_job(document | lines, rundir, str(batch_script))
         except (InputError, OSError, ValueError) as error:
             say(f"the record will lack the script's own lines: {error}")
-        job = job.model_copy(update={"read_from": _originals(running, rundir)})
+        job = job.changed(read_from=_originals(running, rundir))
     return job if job.ranks_per_node else filling(job, _smallest_node(job))
 
 

@@ -10,10 +10,9 @@ from typing import Any
 
 from aircask.base.credentials import Censor
 from aircask.base.errors import OWN_FAILURE, AircaskError
-from aircask.formats.job import Job
 from aircask.formats.record.variables import SAVED_JOB, STATE_VARIABLE
-from aircask.formats.validation import checked
 from aircask.job.history import History
+from aircask.job.reading import parse_job
 from aircask.models import find_model
 from aircask.models.shared.run import Run
 
@@ -37,12 +36,7 @@ def _saved_run() -> Run:
         raise AircaskError("this runs only inside a job that `aircask submit` queued")
     file = Path(os.environ[STATE_VARIABLE]) / SAVED_JOB
     saved = json.loads(file.read_text())
-    keys = saved["job"]
-    del keys["format"]
-    model = find_model(keys["model"])
-    table = checked(model.table, keys.pop(model.table_name, {}), str(file), folder=file.parent)
-    keys |= {"tables": {model.table_name: table}, "read_from": (file,)}
-    job = checked(Job, keys, str(file), folder=file.parent)
+    job = parse_job(saved["job"], file.parent, str(file)).changed(read_from=(file,))
     binds = tuple(map(Path, saved["binds"]))
     return Run(job, binds, saved.get("image_sha256"), saved.get("scratch"))
 

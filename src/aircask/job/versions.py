@@ -27,6 +27,8 @@ WITHOUT_A_SAY = (
 )
 SHAPE = ("nodes", "ranks_per_node")  # before the queue these may be open
 
+Kind = Literal["configuration", "inputs", "outputs"]
+
 
 @dataclass
 class Known:
@@ -60,8 +62,8 @@ class Versions(Files):
         self, configuration: Iterable[Path], inputs: Iterable[Path] = (), afresh: bool = False
     ) -> list[Seen]:
         """Unless `afresh`, those are passed over that are untouched since they were entered."""
-        read, written = self._read(), {file.path for file in self.content.outputs}
-        was_configuration = {file.path for file in self.content.configuration}
+        read, written = self._read(), self.listed("outputs")
+        was_configuration = self.listed("configuration")
         settings, others = self._stamped(configuration), self._stamped(inputs)
         wanted = {}
         for name, (path, stamp) in (others | settings).items():
@@ -69,7 +71,7 @@ class Versions(Files):
             is_wanted = afresh or not is_entered or _lacks_checksum(read[name].versions[-1])
             if is_wanted and (name not in written or name in was_configuration):
                 wanted[name] = path, stamp
-        as_text = (settings.keys() - read.keys()) | was_configuration
+        as_text = (settings.keys() - read.keys()) | was_configuration.keys()
         found = self._scratch()
         found.add_configuration(path for name, (path, _) in wanted.items() if name in as_text)
         found.add_inputs(path for path, _ in wanted.values())
@@ -77,27 +79,30 @@ class Versions(Files):
         files = (file for file in entries if file.path in wanted)
         return [Seen(file, file.path in as_text, wanted[file.path][1]) for file in files]
 
-    def paths(self, kind: Literal["configuration", "inputs", "outputs"]) -> list[Path]:
+    def listed(self, kind: Kind) -> dict[str, File]:
+        return {file.path: file for file in getattr(self.content, kind)}
+
+    def paths(self, kind: Kind) -> list[Path]:
         return [self.workdir / file.path for file in getattr(self.content, kind)]
 
     def names(self, paths: Iterable[Path]) -> set[str]:
         return {self.name(plain(path)) for path in paths}
 
-    def changed(self, seen: Iterable[Seen]) -> list[Seen]:
+    def changed(self, seen: Iterable[Seen]) -> dict[str, Seen]:
         """A touched file counts as changed if its checksum, or a part of it, is withheld."""
         read, known = self._read(), self.known
 
-        def is_the_same(one: Seen) -> bool:
-            name = one.file.path
+        def is_the_same(name: str, one: Seen) -> bool:
             checksums = {read[name].versions[-1].sha256, known.left.get(name)} - {None}
             is_equal = one.file.sha256 in checksums and WITHHELD not in (one.file.text or "")
             return is_equal or known.stamps.get(name) == one.stamp
 
-        return [one for one in seen if one.file.path in read and not is_the_same(one)]
+        entered = {one.file.path: one for one in seen if one.file.path in read}
+        return {name: one for name, one in entered.items() if not is_the_same(name, one)}
 
     def enter(self, seen: Collection[Seen], stage: int, unused: Collection[str] = ()) -> None:
         """No result stems from the `unused` files, so a new version takes the old one's place."""
-        read, changed = self._read(), {one.file.path for one in self.changed(seen)}
+        read, changed = self._read(), self.changed(seen)
         texts = (v.text or "" for file in self.content.configuration for v in file.versions)
         room = MAX_ALL_TEXT_BYTES - sum(map(len, texts))
         for one in seen:
@@ -122,9 +127,9 @@ class Versions(Files):
     def accept_as_own(self, seen: Collection[Seen]) -> None:
         """The run itself has changed these, as a rerun will: they are no new versions."""
         read = self._read()
-        for one in self.changed(seen):
-            read[one.file.path].versions[-1].overwritten = True
-            self.known.left[one.file.path] = one.file.sha256 or ""
+        for name, one in self.changed(seen).items():
+            read[name].versions[-1].overwritten = True
+            self.known.left[name] = one.file.sha256 or ""
         self.known.stamps |= {one.file.path: one.stamp for one in seen if one.file.path in read}
 
     def touched_ns(self, one: Seen) -> int:
@@ -146,10 +151,10 @@ class Versions(Files):
         self, paths: Iterable[Path], stage: int, was_running: bool, in_a_hurry: bool = True
     ) -> None:
         """What is new is of `stage`. What has changed while no job ran keeps its entry."""
-        before, stamps = {file.path: file for file in self.content.outputs}, self.known.written
+        before, stamps = self.listed("outputs"), self.known.written
         kept: dict[str, File] = {}
         wanted: dict[Path, int] = {}
-        settings = {file.path for file in self.content.configuration}
+        settings = self.listed("configuration")
         for name, (path, stamp) in self._stamped(paths).items():
             if name in settings and self.known.stamps.get(name) == stamp:
                 continue  # the edit has become a version of it
@@ -184,7 +189,7 @@ class Versions(Files):
         return files
 
     def _read(self) -> dict[str, File]:
-        return {file.path: file for file in (*self.content.configuration, *self.content.inputs)}
+        return self.listed("configuration") | self.listed("inputs")
 
     def _stamped(self, paths: Iterable[Path]) -> dict[str, tuple[Path, Stamp]]:
         stamped = {}

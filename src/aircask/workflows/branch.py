@@ -104,25 +104,22 @@ def _make(parent: Job, folder: Path, wishes: Wishes) -> Branched:
             keys[key] = _value(text)
     job = parse_job(keys, Path.cwd(), "the branch's job")
     make_folder(folder, parent.sources)
-    job = job.model_copy(update={"rundir": folder})
+    job = job.changed(rundir=folder)
     made = model.branch(parent, job, replace(wishes, settings=own))
     equip_steps(parent, made.job)
 
     changes = [f"{key}={text}" for key, text in wishes.settings.items()]
-    origin = Parent(
-        str(parent.rundir), changes=[*changes, *(f"scale={s}" for s in wishes.scalings)]
-    )
-    origin.at = made.span[0].isoformat() if made.span else None
+    changes += (f"scale={scaling}" for scaling in wishes.scalings)
+    origin = Parent(str(parent.rundir), made.span and made.span[0].isoformat(), changes=changes)
     with tolerated(InputError):
         origin.record_sha256 = read_record(parent.rundir).sha256
     (folder / PARENT_FILE).parent.mkdir(exist_ok=True)
     write_atomically(folder / PARENT_FILE, json.dumps(asdict(origin)), parent.sources)
     write_atomically(folder / JOB_FILE, _job_text(parent, made.job), parent.sources)
+    notes = [*made.notes]
     if parent.after and not made.job.after:
-        made = replace(
-            made, notes=[*made.notes, "it has no steps: --with-after keeps the parent's"]
-        )
-    return replace(made, job=read_job(folder / JOB_FILE))
+        notes.append("it has no steps: --with-after keeps the parent's")
+    return Branched(read_job(folder / JOB_FILE), made.span, notes)
 
 
 def _value(text: str) -> object:
@@ -183,7 +180,7 @@ def read_cases(path: Path, top: Path, common: Wishes) -> list[Case]:
 def _table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """The heading is the first row with a cell `name`, so a title may stand above it."""
     text = read_text(path)
-    if text.count("\0") > 0:
+    if "\0" in text:
         raise InputError(f"{path} is not a CSV file", "Save the sheet as CSV.")
     for separator in SEPARATORS:
         rows = _rows(path, text, separator)

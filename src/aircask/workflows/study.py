@@ -6,22 +6,25 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from aircask.analysis.report.published import find_study
 from aircask.analysis.report.run import Run
 from aircask.analysis.report.runs import Pricing
+from aircask.base.aside import write_files
 from aircask.base.errors import InputError
 from aircask.base.processes import AIRCASK
 from aircask.base.templates import render
 from aircask.base.toml import toml_text
 from aircask.base.words import columns, counted, number, some, titled_list, usd
 from aircask.formats.job import FORMAT, Job
-from aircask.formats.study import Description, Settings
+from aircask.formats.queue_options import SCHEDULERS
+from aircask.formats.study import Description, Settings, find_description
 from aircask.formats.time_limit import seconds_of
-from aircask.job.reading import asked_options, filling_instance, parse_job
+from aircask.image.registry.reference import is_reference
+from aircask.job.reading import asked_options, filling_instance, given_path, parse_job
 from aircask.job.script import LOOKS_LIKE_CODE, directives, export_line, own_exports
 from aircask.models import find_model
 from aircask.models.command.model import Resume
@@ -35,19 +38,41 @@ SUMMED = ("hours", "cost", "spot_cost", "limit_hours", "cost_at_limit", "output_
 COLUMNS = ("hours", "USD", "spot USD", "limit, h", "USD at limit", "output, GB")
 
 
-@dataclass(frozen=True)
 class Request:
-    """Its paths are absolute."""
+    """A study with the options of `aircask study`. Its paths are absolute."""
 
-    folder: Path
-    image: str  # or a reference
-    data: Path
-    only: Sequence[str]
-    options: Mapping[str, Sequence[str]]  # see `asked_options`
-    hostfile: Path | None = None
-    mpich_image: str = ""  # for the jobs that have a host_mpi
-    host_mpi: Path | None = None  # in place of theirs
-    storage: Mapping[str, Path] = field(default_factory=dict)  # folders to compare, by their labels
+    def __init__(self, name: str, given: Mapping[str, Any]) -> None:
+        self.study = study = find_description(name)
+        self.folder = folder = given_path(given["folder"])
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is not a folder", "Name a new one.")
+        self.image = _image(given["image"], folder / f"{study.image}.sif")
+        # These two are for the jobs that have a host_mpi, the second in place of theirs.
+        self.mpich_image = _image(given["mpich_image"], folder / f"{study.image}-mpich.sif")
+        self.host_mpi = given["host_mpi"] and given_path(given["host_mpi"])
+        self.hostfile = given["hostfile"] and given_path(given["hostfile"])
+        self.data = given_path(given["data"] or folder / "data")
+        self.only: Sequence[str] = given["only"]
+        self.queue, self.options = asked_options({key: given[key] for key in SCHEDULERS})
+        self.storage: dict[str, Path] = {}  # by the variant that stands for each in a job's name
+        for text in given["storage"]:
+            self._add_storage(text)
+
+    def _add_storage(self, text: str) -> None:
+        label, _, place = text.partition("=")
+        word, study = label.lower(), self.study
+        if not place or any(study.variants[known].label == label for known in self.storage):
+            raise InputError("each --storage must be LABEL=DIR, with a label of its own")
+        if not any(group.on_each_storage for group in study.groups):
+            raise InputError(f"{study.name} compares no storage", "Leave out --storage.")
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", word) or word in study.variants:
+            fix = "Give each a word of its own, of letters and digits, such as Lustre or NFS."
+            raise InputError(f"--storage cannot have the label {label!r:.40}", fix)
+        self.storage[word], study.variants[word] = given_path(Path(place)), Settings(label=label)
+
+
+def _image(given: str | None, usual: Path) -> str:
+    return given if given and is_reference(given) else str(given_path(Path(given or usual)))
 
 
 @dataclass(frozen=True)
@@ -71,9 +96,24 @@ class StudyJob:
         return f"{self.name}.{suffix}"
 
 
-def plan_jobs(study: Description, request: Request) -> list[StudyJob]:
-    labels = _storage_words(study, request.storage)
-    groups = [(g.vary + [list(labels)] * g.on_each_storage, g.nodes) for g in study.groups]
+def write_study(name: str, given: Mapping[str, Any], dry_run: bool) -> dict[str, Any]:
+    """Returns its summary."""
+    request = Request(name, given)
+    jobs = _plan_jobs(request)
+    summary = _summary(jobs, request)
+    files = _files(jobs) | {"README.txt": f"{as_text(summary)}\n"}
+    if not dry_run:
+        own_file = [Path(name)] if name.strip().casefold().endswith(".toml") else []
+        write_files(files, request.folder, own_file)
+        for one in jobs:
+            if not one.needs_init:
+                one.job.rundir.mkdir(parents=True, exist_ok=True)
+    return summary
+
+
+def _plan_jobs(request: Request) -> list[StudyJob]:
+    study = request.study
+    groups = [(g.vary + [[*request.storage]] * g.on_each_storage, g.nodes) for g in study.groups]
     counts = (math.prod(map(len, vary)) * len(nodes) for vary, nodes in groups)
     if (count := sum(counts)) > MOST_JOBS:
         raise InputError(f"{study.name} has {count:,} jobs, and the limit is {MOST_JOBS:,}")
@@ -89,38 +129,15 @@ def plan_jobs(study: Description, request: Request) -> list[StudyJob]:
             f"no job of {study.name} matches --only {' and '.join(request.only):.99}",
             f"The words of its jobs' names are {', '.join(known)}.",
         )
-    added = {word: Settings(label=label) for word, label in labels.items()}
-    study = study.model_copy(update={"variants": study.variants | added})
-    places = {word: request.storage[label] for word, label in labels.items()}
-    return [_job(study, request, places, *cases[name]) for name in chosen]
-
-
-def _storage_words(study: Description, storage: Mapping[str, Path]) -> dict[str, str]:
-    """Each label, by the word that stands for it in a job's name."""
-    if storage and not any(group.on_each_storage for group in study.groups):
-        raise InputError(f"{study.name} compares no storage", "Leave out --storage.")
-    words: dict[str, str] = {}
-    for label in storage:
-        word = label.lower()
-        if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", word) or word in {*words, *study.variants}:
-            fix = "Give each a word of its own, of letters and digits, such as Lustre or NFS."
-            raise InputError(f"--storage cannot have the label {label!r:.40}", fix)
-        words[word] = label
-    return words
+    return [_job(request, *cases[name]) for name in chosen]
 
 
 def _name_of(words: Sequence[str], nodes: int) -> str:
     return "-".join([*words, f"{nodes}n"])
 
 
-def _job(
-    study: Description,
-    request: Request,
-    places: Mapping[str, Path],
-    words: tuple[str, ...],
-    nodes: int,
-) -> StudyJob:
-    name, place = _name_of(words, nodes), places.get(words[-1])
+def _job(request: Request, words: tuple[str, ...], nodes: int) -> StudyJob:
+    study, name, place = request.study, _name_of(words, nodes), request.storage.get(words[-1])
     rundir, data = (str(place / name), place / "data") if place else (name, request.data)
     layers = [study.common, study.nodes.get(nodes, Settings()), *map(study.variants.get, words)]
     merged = _layered(*(layer.model_dump(exclude_unset=True) for layer in layers if layer))
@@ -152,8 +169,7 @@ def _job(
 
 
 def _asked_keys(request: Request) -> dict[str, Any]:
-    named, options = asked_options(request.options)
-    queue = named or queue_here()
+    queue, options = request.queue or queue_here(), dict(request.options)
     keys = {"time": options.pop("time")} if "time" in options else {}
     keys |= {"hostfile": str(request.hostfile)} if request.hostfile else {}
     keys |= {} if queue.key == "slurm" else {"scheduler": queue.key}
@@ -217,7 +233,7 @@ def _estimate(job: Job, settings: Settings, seconds: float | None) -> dict[str, 
     }
 
 
-def study_files(jobs: Sequence[StudyJob]) -> dict[str, str]:
+def _files(jobs: Sequence[StudyJob]) -> dict[str, str]:
     """By path within the study's folder."""
     files = {}
     for one in jobs:
@@ -240,7 +256,7 @@ def _init_line(one: StudyJob) -> str:
 
 
 def _bench_script(one: StudyJob) -> str:
-    job = one.job.model_copy(update={"model": "command", "tables": {"resume": Resume()}})
+    job = one.job.changed(model="command", tables={"resume": Resume()})
     options = [
         *job.arguments("bench", without=["ranks_per_node"]),
         f"--seconds={one.settings.bench_seconds}",
@@ -265,7 +281,8 @@ def _render(name: str, lines: Sequence[str] = (), **values: object) -> str:
     return render(f"studies/{name}.j2", lines=lines, literal_text=literal_text, **values)
 
 
-def summary_of(study: Description, jobs: Sequence[StudyJob], request: Request) -> dict[str, Any]:
+def _summary(jobs: Sequence[StudyJob], request: Request) -> dict[str, Any]:
+    study = request.study
     rows: list[dict[str, Any]] = [
         {
             "name": one.name,
@@ -290,13 +307,20 @@ def summary_of(study: Description, jobs: Sequence[StudyJob], request: Request) -
         "jobs": rows,
         "estimate": {"input_gb": study.input_gb, **totals},
         "warnings": list(_warnings(jobs)),
-        "needs": [*study.needs, *_host_mpis(jobs)],
+        "needs": list(_needs(jobs, request)),
         "departures": list(study.departures),
         "steps": list(_steps(jobs, request)),
     }
 
 
-def _host_mpis(jobs: Sequence[StudyJob]) -> Iterator[str]:
+def _needs(jobs: Sequence[StudyJob], request: Request) -> Iterator[str]:
+    name, used = request.study.image, {one.keys["image"] for one in jobs}
+    absent = {path for path in used if not is_reference(path) and not Path(path).is_file()}
+    if request.image in absent:
+        yield f"The {name} image at {request.image}, or else --image."
+    if request.mpich_image in absent - {request.image}:
+        yield f"The {name} image with MPICH at {request.mpich_image}, or else --mpich-image."
+    yield from request.study.needs
     for folder in dict.fromkeys(one.job.host_mpi for one in jobs if one.job.host_mpi):
         names = some([one.name for one in jobs if one.job.host_mpi == folder], 2)
         yield f"For {names}: the host's MPI in {folder} on every node, or else --host-mpi."

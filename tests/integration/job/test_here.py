@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from aircask.base.processes import living
@@ -70,6 +72,13 @@ def test_a_job_that_is_ended_leaves_nothing_running_and_goes_on(aircask, folder,
     record = record_in(folder)
     assert (record["status"], len(record["segments"])) == ("completed", 1)
     assert (record["job"]["setup"], record["job"]["env"]) == (KEYS["setup"], KEYS["env"])
+
+
+def test_a_failed_job_names_one_debug_log_which_has_the_launch(aircask, folder):
+    (folder / "steps.sh").write_text("exit 3")
+    said = aircask("submit", "job.toml", "--here", cwd=folder)
+    (log,) = re.findall("the debug log is (.*)", said.stderr)
+    assert (said.returncode, " run " in Path(log).read_text().partition("\n")[0]) == (3, True)
 
 
 def test_without_a_scheduler_submit_names_the_way(aircask, folder):

@@ -9,7 +9,6 @@ import pytest
 from aircask.base.processes import PASSWORDS, ask
 from aircask.cli import main
 from aircask.image.registry import logins, signing
-from aircask.job import here
 from aircask.workflows.rerun import finding, start
 from click.testing import CliRunner
 
@@ -90,7 +89,9 @@ def test_nor_does_what_a_rerun_starts(passwords, tmp_path, monkeypatch):
     record = write_record(path=str(sif), sif_sha256=stand_in_image(sif).sif_sha256)
     Path("record.json").write_text(json.dumps(record))
     seen = []
-    monkeypatch.setattr(here, "in_the_foreground", lambda *_: seen.append(dict(os.environ)) or 1)
-    monkeypatch.setattr(start, "checked_job", lambda _: (seen.append(dict(os.environ)), None, []))
+    monkeypatch.setattr(start, "in_the_foreground", lambda *_: seen.append(dict(os.environ)) or 1)
+    monkeypatch.setattr(
+        start, "check_job", lambda *_, **__: seen.append(dict(os.environ)) or ([], None)
+    )
     aircask("rerun", "record.json", "--yes")
     assert "PATH" in seen[0] and "made-up-1" not in seen[0].values()

@@ -135,7 +135,7 @@ def test_a_reference_is_queued_by_its_digest(tmp_path, monkeypatch):
     monkeypatch.setattr(slurm.SCHEDULER, "submit", lambda *_: "1")
     reference, digest = "oras://example.org/mpi:1", "sha256:" + "0" * 64
     image = Image(tmp_path / "pulled.sif", "", None, reference, digest)
-    _, script, _ = submit.submit(make(tmp_path, image=reference), image, "job")
+    _, script = submit.submit(make(tmp_path, image=reference), image, "job")
     assert f"--image={reference}@{digest} " in script.read_text()
 
 

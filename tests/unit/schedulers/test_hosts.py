@@ -9,8 +9,8 @@ import pytest
 from aircask import schedulers
 from aircask.base.errors import AircaskError
 from aircask.base.paths import shipped
-from aircask.job.here import fitted
 from aircask.job.reading import parse_job
+from aircask.job.submit import fitted
 from aircask.schedulers import allocation_here, local, ssh
 from aircask.schedulers.by_host import ByHost
 
@@ -113,7 +113,7 @@ def test_a_job_refuses_a_host_file_that_can_be_read_only_once(tmp_path):
     os.mkfifo(tmp_path / "hosts")
     keys = {"model": "command", "image": "a", "command": ["x"], "hostfile": "hosts"}
     with pytest.raises(AircaskError, match="is a pipe"):
-        fitted(parse_job(keys, tmp_path, "job"))
+        fitted(parse_job(keys, tmp_path, "job"), here=True)
 
 
 @pytest.mark.parametrize("suffix", ["sbatch", "pbs", "lsf"])

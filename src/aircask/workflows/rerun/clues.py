@@ -45,11 +45,11 @@ class Period:
         return cls(min(spans)[0], max(map(sum, spans)) + SECONDS_OF_SLACK, lead)
 
     def saw_written(self, path: Path) -> bool:
-        return self.start + 1 <= _changed(path) <= self.end
+        return self.start + 1 <= changed_at(path) <= self.end
 
     def precedes(self, path: Path) -> bool:
         """This run or a later one may have written it."""
-        return self.start - self.lead <= _changed(path)
+        return self.start - self.lead <= changed_at(path)
 
 
 def named_paths(texts: Iterable[str], workdir: Path) -> list[Path]:
@@ -80,11 +80,11 @@ def folders_written(
             room -= len(entries)
             pending += (Path(one) for one in entries if one.is_dir(follow_symlinks=False))
             files = (Path(one) for one in entries if one.is_file(follow_symlinks=False))
-            if any(period.start <= _changed(file) <= period.end for file in files):
+            if any(period.start <= changed_at(file) <= period.end for file in files):
                 yield folder
 
 
-def _changed(path: Path) -> float:
+def changed_at(path: Path) -> float:
     with tolerated(OSError):
         return path.lstat().st_mtime
     return 0

@@ -29,20 +29,19 @@ RESERVED = re.compile(
 class Contents:
     """`writable` is what the user says that the run writes."""
 
-    def __init__(
-        self, record: Record, places: Places, found: Sequence[Found], writable: Sequence[Path]
-    ) -> None:
-        self._record, self._places = record, places
+    def __init__(self, record: Record, top: Path, found: list[Found], writable: Sequence[Path]):
+        self._record, self.found = record, found
+        self.places = places = Places(record, top)
         self._is_command = record.model == "command"
-        self._writable = [places.name(os.path.abspath(path)) for path in writable]  # noqa: PTH100
+        names = (places.name(os.path.abspath(path)) for path in writable)  # noqa: PTH100
+        self._writable = {places.place(name): name for name in names}
         self._room = COPIED_BYTES_IN_DOUBT * (self._is_command and record.status != "completed")
-        self.tree = Tree(places.top)
-        self.tree.add_folder(places.top)
+        self.tree = Tree(top, folders={top})
         self._refuse_reserved()
 
-        self._leaves = [*self._texts(found)]
-        self._leaves += self._inputs(found)
-        named = clues.named_paths(self._wording(found), places.real_workdir)
+        self._leaves = [*self._texts()]
+        self._leaves += self._inputs()
+        named = clues.named_paths(self._wording(), places.real_workdir)
         named = [path for path in named if not places.covering(path)]
         self._leaves += self._files_it_may_update(named)
         folders = {*self._recorded_folders(), *self._guessed_folders(named)}
@@ -53,24 +52,24 @@ class Contents:
 
     def _refuse_reserved(self) -> None:
         for file in (*self._record.files.configuration, *self._record.files.inputs):
-            name = str(self._places.place_of(file).relative_to(self._places.top))
+            name = str(self.places.place_of(file).relative_to(self.places.top))
             if RESERVED.fullmatch(name) or (name.startswith(".aircask/") and file.text is None):
                 raise InputError(
                     f"the record names {file.path}, which only aircask or a scheduler may write"
                 )
 
-    def _texts(self, found: Sequence[Found]) -> Iterator[tuple[Path, int, Leaf]]:
-        supplied = {(one.file.path, one.file.stage) for one in found if one.file.text}
+    def _texts(self) -> Iterator[tuple[Path, int, Leaf]]:
+        supplied = {(one.file.path, one.file.stage) for one in self.found if one.file.text}
         for file in (one for first in self._record.files.configuration for one in first.versions):
             if file.text is not None and (file.path, file.stage) not in supplied:
                 try:
                     text = Text(file.text.encode(file.encoding), file.executable)
                 except UnicodeEncodeError:
                     raise InputError(f"{file.path} cannot be written in {file.encoding}") from None
-                yield self._places.place_of(file), file.stage, text
+                yield self.places.place_of(file), file.stage, text
 
-    def _inputs(self, found: Sequence[Found]) -> list[tuple[Path, int, Leaf]]:
-        record, places = self._record, self._places
+    def _inputs(self) -> list[tuple[Path, int, Leaf]]:
+        record, places, found = self._record, self.places, self.found
         placed = [(places.place_of(one.file), one) for one in found]
         if len({(one.file.path, one.file.stage) for one in found}) < len(found):
             raise InputError("the record lists an input twice")
@@ -82,7 +81,7 @@ class Contents:
         # A model may read more than it lists. But only a whole run shows where it never writes.
         if not self._is_command and record.status == "completed":
             own = {*places.outputs, *changing, *(place for place, _, _ in self._leaves)}
-            own |= {places.place(path) / "_" for path in (*self._writable, *SCRATCH)}
+            own |= {place / "_" for place in (*self._writable, *map(places.place, SCRATCH))}
             busy = {folder for place in {*own, places.top / "_"} for folder in place.parents}
             whole = dict(_whole_folders(dict(placed), busy | {places.outside}, places))
         leaves: list[tuple[Path, int, Leaf]] = [(p, 0, Link(s)) for p, s in whole.items()]
@@ -95,14 +94,11 @@ class Contents:
 
     def _wants_copy(self, place: Path, file: File, source: Path) -> bool:
         """A link is read-only."""
-        if place in self._places.outputs or file.path.endswith(".log") or self._is_writable(place):
+        if place in self.places.outputs or file.path.endswith(".log") or place in self._writable:
             return True
         if file.executable:  # a program may look for its libraries beside itself
             return not os.access(source, os.X_OK) or _start_of(source, 2) == "#!"
         return source.stat().st_size <= COPIED_BYTES or self._has_room_for(source)
-
-    def _is_writable(self, place: Path) -> bool:
-        return any(place == self._places.place(name) for name in self._writable)
 
     def _has_room_for(self, source: Path) -> bool:
         if not self._room or (size := source.stat().st_size) > self._room:
@@ -110,7 +106,7 @@ class Contents:
         self._room -= size
         return True
 
-    def _wording(self, found: Sequence[Found]) -> Iterator[str]:
+    def _wording(self) -> Iterator[str]:
         record = self._record
         yield from record.command
         for job in (record.job, *(stage.job for stage in record.stages)):
@@ -121,25 +117,25 @@ class Contents:
             if isinstance(leaf, Text):
                 yield os.fsdecode(leaf.content)
         if self._is_command:  # a script, a program, or settings under an unusual name
-            small = (one.source for one in found if one.source.stat().st_size <= COPIED_BYTES)
+            small = (one.source for one in self.found if one.source.stat().st_size <= COPIED_BYTES)
             yield from (_start_of(source, COPIED_BYTES) for source in small)
 
     def _files_it_may_update(self, named: Sequence[Path]) -> list[tuple[Path, int, Leaf]]:
         """Those that the record does not list."""
-        listed = {*self._places.outputs, *(place for place, _, _ in self._leaves)}
+        listed = {*self.places.outputs, *(place for place, _, _ in self._leaves)}
         # Hidden files are the user's own settings, and no results.
         plain = (path for path in named if "/." not in str(path) and not os.access(path, os.X_OK))
-        files = dict.fromkeys([*self._writable, *filter(_is_ours_to_write, plain)])
+        files = dict.fromkeys([*self._writable.values(), *filter(_is_ours_to_write, plain)])
         return [
             (place, 0, Copy.of(file))
             for file in filter(os.path.isfile, files)
-            if (place := self._places.place(file)) not in listed
-            and (self._is_writable(place) or self._has_room_for(file))
+            if (place := self.places.place(file)) not in listed
+            and (place in self._writable or self._has_room_for(file))
         ]
 
     def _recorded_folders(self) -> Iterator[Path]:
         """Their places."""
-        places = self._places
+        places = self.places
         ready = {places.place(places.name(name)) for name in self._record.files.folders}
         for place in ready:
             name = places.name_of(place)
@@ -151,10 +147,10 @@ class Contents:
             is_in_ready = places.covering(places.name_of(folder)) or ready & {*folder.parents}
             if not (self._is_command and is_in_ready):
                 yield folder
-        yield from {*map(places.place, self._writable)} - {place for place, _, _ in self._leaves}
+        yield from self._writable.keys() - {place for place, _, _ in self._leaves}
 
     def _guessed_folders(self, named: Sequence[Path]) -> Iterator[Path]:
-        places, period = self._places, clues.Period.of(self._record)
+        places, period = self.places, clues.Period.of(self._record)
         tops = set()
         for path in named:
             if os.path.isdir(path):  # noqa: PTH112  (it may be closed to us)
@@ -173,7 +169,7 @@ class Contents:
 
     def _cover(self, folders: set[Path]) -> None:
         """A link that leads to its own name needs no cover: the file is there, read-only."""
-        places = self._places
+        places = self.places
         alone = []  # those that stand in for themselves
         for place, _, leaf in self._leaves:
             name = places.name_of(place)
@@ -190,7 +186,7 @@ class Contents:
         places.cover(map(places.name_of, [*folders, *alone]))
 
     def _fill(self, folders: set[Path]) -> None:
-        places, tree = self._places, self.tree
+        places, tree = self.places, self.tree
         for place, stage, leaf in self._leaves:
             if isinstance(leaf, Link):
                 self.surroundings.link(place, leaf.source)
@@ -230,16 +226,11 @@ def _whole_folders(
     only_child = {folder.parent for folder in counts if counts[folder] == counts[folder.parent]}
     chosen: set[Path] = set()
     for folder in sorted(sources):
-        source = next(iter(sources[folder]))
+        source, *others = sources[folder]
         # The run directory's own links are made again, but outside it no wider one than needed.
         too_wide = folder.is_relative_to(places.outside) and (
             folder in only_child or not can_be_covered(places.name_of(folder))
         )
-        if (
-            source
-            and len(sources[folder]) == 1
-            and not too_wide
-            and chosen.isdisjoint(folder.parents)
-        ):
+        if source and not (others or too_wide) and chosen.isdisjoint(folder.parents):
             chosen.add(folder)
             yield folder, source

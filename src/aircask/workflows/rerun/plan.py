@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,7 @@ from aircask.formats.job import Job
 from aircask.formats.record import variables
 from aircask.formats.record.differences import Difference, differences
 from aircask.formats.record.seen import FabricInUse, MpiSeen
-from aircask.formats.record.types import ImageUsed, Placement, Record, RecordedFiles, as_document
+from aircask.formats.record.types import Placement, Record, as_document
 from aircask.formats.view import SCRATCH, VIEW_FILE, View
 from aircask.host.cpus import read_this_machine
 from aircask.host.mpi import library_in
@@ -35,11 +35,9 @@ from aircask.plan.parts import bindable_top
 from aircask.schedulers import allocation_here, queue_here
 from aircask.workflows.rerun import stages
 from aircask.workflows.rerun.contents import Contents
-from aircask.workflows.rerun.finding import Found, choose_images, find_inputs
+from aircask.workflows.rerun.finding import choose_images, find_inputs
 from aircask.workflows.rerun.settings import Settings, Wishes
-from aircask.workflows.rerun.surroundings import own_software
-from aircask.workflows.rerun.tree import Link, Places, Text, Tree
-from aircask.workflows.rerun.unlisted import pass_unlisted
+from aircask.workflows.rerun.tree import Link, Text, Tree
 
 LOCAL_SCRIPT, TUNING_FILE = "rerun.sh", "tuning.json"
 HOSTFILE = ".aircask/hostfile"  # a copy, since the view may hide the user's own
@@ -47,18 +45,9 @@ MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
-class Start:
-    """Of one stage."""
-
-    file: Path  # the job file, or the script of a run that starts here
-    job: Job
-    image: ImageUsed
-
-
-@dataclass(frozen=True)
 class Rerun:
     record: Record
-    starts: Sequence[Start]
+    starts: Mapping[Path, Settings]  # by each stage's job file, or the script of a bare run
     tree: Tree
     view: View
     checks: Sequence[Check]
@@ -67,7 +56,7 @@ class Rerun:
 
     @property
     def start(self) -> Path:
-        return self.starts[0].file
+        return next(iter(self.starts))
 
     @property
     def is_local(self) -> bool:
@@ -98,34 +87,27 @@ def plan_rerun(record: Record, into: Path | None, wishes: Wishes) -> Rerun:
     images, image_checks = choose_images(set_ups, wishes.images)
     found, input_checks = find_inputs(record, wishes.roots)
 
-    places = Places(record, top)
-    contents = Contents(record, places, found, wishes.writable)
-    tree = contents.tree
+    contents = Contents(record, top, found, wishes.writable)
+    tree, surroundings = contents.tree, contents.surroundings
     settings = [
-        Settings(set_up, wishes, places, tree, image, local)
+        Settings(set_up, wishes, contents, image, local)
         for set_up, image in zip(set_ups, images, strict=True)
     ]
-    jobs = [_with_its_files(one.job, places, tree, found) for one in settings]
-    named = ((Path(job.image), job.host_prefix, job.host_mpi) for job in jobs)
-    needed = (path for paths in named for path in paths if path)
-    contents.surroundings.keep([*own_software(), *needed])
-    contents.surroundings.show(path for job in jobs for path in (*job.binds, *job.inputs))
-    input_checks += pass_unlisted(record, places, contents)
-    view = contents.surroundings.view()
+    jobs = [one.job for one in settings]
+    surroundings.add_software(jobs)
+    surroundings.show(path for job in jobs for path in (*job.binds, *job.inputs))
+    input_checks += surroundings.add_unlisted()
+    view = surroundings.view()
 
-    if wishes.hostfile:
-        tree.add(top / HOSTFILE, Text(read_text(wishes.hostfile, hostfile.MAX_BYTES).encode()))
-        jobs = [job.model_copy(update={"hostfile": top / HOSTFILE}) for job in jobs]
-    starts = []
-    for number, (job, set_up) in enumerate(zip(jobs, set_ups, strict=True), 1):
-        job = _with_tuning(job, set_up, tree)
-        job = job.model_copy(update={"rerun": number, "binds": _binds(job, view, tree, found)})
+    own_files, starts = _add_own_files(record, wishes, tree), {}
+    for number, one in enumerate(settings, 1):
+        job = one.job.changed(rerun=number, binds=_binds(one.job, view, contents), **own_files)
         file = top / LOCAL_SCRIPT if local else job_file(top, number)
-        _add_start(file, job, set_up, settings[0].ranks, view, tree)
+        tree.add(file, _start_text(one, job, view, local))
         if number > 1:
             begins = {"start": record.stages[known[number - 1]].start}
             tree.add(top / WAITING / f"{number}.json", Text(json.dumps(begins).encode()))
-        starts.append(Start(file, job, set_up.image))
+        starts[file] = one
     texts = {place: leaf for place, leaf in tree.leaves.items() if isinstance(leaf, Text)}
     unfilled = [place for place, text in texts.items() if WITHHELD.encode() in text.content]
     view = replace(view, unfilled=unfilled, whole=sorted(texts.keys() - unfilled))
@@ -134,8 +116,7 @@ def plan_rerun(record: Record, into: Path | None, wishes: Wishes) -> Rerun:
 
     checks = [*image_checks, *input_checks, *checks, *(c for one in settings for c in one.checks)]
     checks = list(dict.fromkeys([*checks, *_doubts(record, view), _confinement()]))
-    on_this_machine = wishes.here and not wishes.hostfile
-    expected = _expected(set_ups[-1], starts[-1].job, settings[-1].ranks, on_this_machine)
+    expected = _expected(settings[-1], on_this_machine=wishes.here and not wishes.hostfile)
     changes = differences(set_ups[-1], expected)
     return Rerun(record, starts, tree, view, checks, changes, is_queued=not wishes.here)
 
@@ -173,27 +154,19 @@ def _needs_queue(record: Record, wishes: Wishes) -> bool:
     return asked or bool(record.job_id and queue_here().is_installed())
 
 
-def _with_its_files(job: Job, places: Places, tree: Tree, found: Sequence[Found]) -> Job:
-    if job.script and not any(place.name == job.script.name for place in tree.leaves):
-        raise InputError(f"the record lacks the text of its script {job.script.name}")
-    env = dict(job.env)
-    for one in found:
-        if Path(one.file.path).name == next(iter(job.command), None):  # it was on the host's PATH
-            folder = str(places.name(one.file.path).parent)
-            env["PATH"] = ":".join(filter(None, (folder, env.get("PATH"))))
-    return job.model_copy(update={"env": env})
+def _add_own_files(record: Record, wishes: Wishes, tree: Tree) -> dict[str, object]:
+    """Returns the keys by which the jobs name them."""
+    hosts, tuning = wishes.hostfile and tree.top / HOSTFILE, tree.top / TUNING_FILE
+    if wishes.hostfile:
+        tree.add(tree.top / HOSTFILE, Text(read_text(wishes.hostfile, hostfile.MAX_BYTES).encode()))
+    if record.tuning and tuning not in tree.leaves:
+        tree.add(tuning, Text(json.dumps(as_document(record.tuning), indent=1).encode()))
+    return {"hostfile": hosts, "tuning": str(tuning) if record.tuning else "off"}
 
 
-def _with_tuning(job: Job, record: Record, tree: Tree) -> Job:
-    if not record.tuning:
-        return job.model_copy(update={"tuning": "off"})
-    if (file := tree.top / TUNING_FILE) not in tree.leaves:
-        tree.add(file, Text(json.dumps(as_document(record.tuning), indent=1).encode()))
-    return job.model_copy(update={"tuning": str(file)})
-
-
-def _binds(job: Job, view: View, tree: Tree, found: Sequence[Found]) -> tuple[Path, ...]:
+def _binds(job: Job, view: View, contents: Contents) -> tuple[Path, ...]:
     """The container must show the new folders, and where the links lead."""
+    tree, found = contents.tree, contents.found
     links = (leaf for leaf in tree.leaves.values() if isinstance(leaf, Link) and not leaf.target)
     sources = binds_for([*(link.source for link in links), *(one.source for one in found)])
     hidden = (*view.folders, *SCRATCH)
@@ -202,25 +175,21 @@ def _binds(job: Job, view: View, tree: Tree, found: Sequence[Found]) -> tuple[Pa
     return tuple(dict.fromkeys([*job.binds, *own, *seen]))
 
 
-def _add_start(
-    file: Path, job: Job, record: Record, ranks: int | None, view: View, tree: Tree
-) -> None:
-    stdin = record.files.stdin
-    if file.name == LOCAL_SCRIPT:
-        text = _script(as_seen_inside(job, view), ranks, record.files, view.top)
-    elif stdin:
+def _start_text(settings: Settings, job: Job, view: View, local: bool) -> Text:
+    record, stdin = settings.record, settings.record.files.stdin
+    if stdin and not local:
         fix = "Rerun it inside an allocation, such as an interactive job gives."
         raise InputError(f"the run read {stdin} as standard input, and no job can", fix)
-    else:
-        text = toml_text(job.document())
+    text = _script(settings, job, view) if local else toml_text(job.document())
     try:
-        tree.add(file, Text(os.fsencode(text), executable=file.name == LOCAL_SCRIPT))
+        return Text(os.fsencode(text), executable=local)
     except UnicodeEncodeError:
         raise InputError(f"{record.source} has a command that is not text") from None
 
 
-def _script(job: Job, ranks: int | None, files: RecordedFiles, top: Path) -> str:
-    options = [f"--ranks={ranks}"] if ranks else []
+def _script(settings: Settings, job: Job, view: View) -> str:
+    job, files, top = as_seen_inside(job, view), settings.record.files, view.top
+    options = [f"--ranks={settings.ranks}"] if settings.ranks else []
     options += job.arguments()
     lines = ["#!/bin/sh", "set -e", entering_line(top, "sh"), f"cd {shlex.quote(str(job.rundir))}"]
     lines += [export_line(name, value) for name, value in job.env.items()]
@@ -251,8 +220,9 @@ def _confinement() -> Check:
     return Check("originals", "ok", "all but the new directory will be read-only")
 
 
-def _expected(record: Record, job: Job, ranks: int | None, on_this_machine: bool) -> Record:
+def _expected(settings: Settings, on_this_machine: bool) -> Record:
     """The record as far as it can be foreseen. What is left unknown counts as no difference."""
+    record, job = settings.record, settings.job
     cpu = read_this_machine().cpu_model if on_this_machine else None
     fabric = job.fabric
     if fabric == "auto" and job.nodes == 1:
@@ -261,7 +231,7 @@ def _expected(record: Record, job: Job, ranks: int | None, on_this_machine: bool
         fabric = find_instance(job.instance).fabric
     return record.changed(
         aircask=own_version(),
-        ranks=ranks,
+        ranks=settings.ranks,
         nodes=job.nodes,
         instance=job.instance,
         placement=[Placement(node="", cpu_model=cpu)],

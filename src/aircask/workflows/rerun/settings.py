@@ -20,7 +20,7 @@ from aircask.models.command.model import Resume
 from aircask.plan.parts import bindable_top
 from aircask.plan.placement import capacity
 from aircask.schedulers import QUEUES, VARIABLE_PREFIXES, queue_here, scheduler_here
-from aircask.workflows.rerun.tree import Places, Tree
+from aircask.workflows.rerun.contents import Contents
 
 OF_THAT_RUN = (
     "rerun",
@@ -57,11 +57,9 @@ class Wishes:
 class Settings:
     """`job.ranks` is None where the ranks do not fill the nodes evenly, or the nodes decide."""
 
-    def __init__(
-        self, record: Record, wishes: Wishes, places: Places, tree: Tree, image: str, local: bool
-    ) -> None:
-        self._record, self._wishes, self._places = record, wishes, places
-        self._tree = tree
+    def __init__(self, record: Record, wishes: Wishes, contents: Contents, image: str, local: bool):
+        self.record, self._wishes = record, wishes
+        self._places, self._tree = contents.places, contents.tree
         self.checks: list[Check] = []
         keys = self._recorded_keys()
         self.ranks = self._shape(keys, local)
@@ -71,16 +69,20 @@ class Settings:
         command = _words(keys.get("command"))
         if local or command:
             keys["command"] = ["-"] if local else command
-        keys |= {"image": image, "rundir": str(places.top)}
-        job = parse_job(keys, places.top, f"the job in {record.source}")
-        self.job = job.model_copy(update={"command": tuple(command)})
+        keys |= {"image": image, "rundir": str(self._tree.top)}
+        job = parse_job(keys, self._tree.top, f"the job in {record.source}")
+        self.job = job.changed(command=tuple(command))
         if local and (not command or "\0" in "".join(command)):
             raise InputError(f"{record.source} has no command that can be run")
-        self._refuse_ways_out(self.job)
+        self._check_its_files()
         self.checks += _warnings(self.job)
+        for one in contents.found:
+            if [Path(one.file.path).name] == command[:1]:  # it was on the host's PATH
+                folders = str(self._places.name(one.file.path).parent), self.job.env.get("PATH")
+                self.job.env["PATH"] = ":".join(filter(None, folders))
 
     def _recorded_keys(self) -> dict[str, Any]:
-        record = self._record
+        record = self.record
         if record.job is None:
             keys = record.options | {"model": "command", "command": record.command}
             keys |= {"nodes": record.nodes, "threads": record.threads}
@@ -93,9 +95,8 @@ class Settings:
             if not isinstance(keys.setdefault(key, {}), dict):
                 raise InputError(f"{record.source}: job.{key} is not a table")
         if keys.pop("after", None):
-            self._drop(
-                "the steps of `after`", "they might overwrite what the original has archived"
-            )
+            why = "they might overwrite what the original has archived"
+            self._drop("the steps of `after`", why)
         for key in OF_THAT_RUN:
             keys.pop(key, None)
         if "script" in keys:
@@ -104,7 +105,7 @@ class Settings:
         return keys
 
     def _shape(self, keys: dict[str, Any], local: bool) -> int | None:
-        record, wishes = self._record, self._wishes
+        record, wishes = self.record, self._wishes
         nodes_then = record.nodes or 1
         keys["nodes"] = nodes = wishes.nodes or nodes_then
         ranks = record.ranks
@@ -190,7 +191,7 @@ class Settings:
         keys[queue.key] = {name: value for name, value in (carried | asked).items() if value != ""}
 
     def _variables(self, keys: dict[str, Any]) -> None:
-        recorded = variables.affecting(self._record.environment)
+        recorded = variables.affecting(self.record.environment)
         env = {
             name: value
             for name, value in recorded.items()
@@ -205,11 +206,13 @@ class Settings:
                 self._drop(f"${name}", "it held a credential")
             else:
                 keys["env"][name] = str(value)
-        keys["env"][variables.RERUN_VARIABLE] = self._record.sha256
+        keys["env"][variables.RERUN_VARIABLE] = self.record.sha256
 
-    def _refuse_ways_out(self, job: Job) -> None:
-        """aircask moves a half-written result aside."""
-        resume = job.tables.get("resume")
+    def _check_its_files(self) -> None:
+        """A result must lie in the new directory, since aircask moves a half-written one aside."""
+        script, resume = self.job.script, self.job.tables.get("resume")
+        if script and not any(place.name == script.name for place in self._tree.leaves):
+            raise InputError(f"the record lacks the text of its script {script.name}")
         names = (resume.checkpoint, resume.result) if isinstance(resume, Resume) else ()
         for path in filter(None, names):
             self._place_of(path, "checkpoint or result")

@@ -17,16 +17,6 @@ EFFECTS = {
 }
 
 
-def scripts_of(rerun: Rerun) -> dict[Path, str]:
-    named = {start.job.script.name for start in rerun.starts if start.job.script}
-    return {
-        place: text
-        for place, text in rerun.texts.items()
-        if place != rerun.start
-        and (place.name in named or place.suffix in SCRIPTS or text.startswith("#!"))
-    }
-
-
 def plan_as_text(rerun: Rerun) -> str:
     """The longest part comes first, so that what matters most stays on the screen."""
     parts = (_scripts, _files, _start, _differences, _checks)
@@ -35,7 +25,11 @@ def plan_as_text(rerun: Rerun) -> str:
 
 
 def _scripts(rerun: Rerun) -> Iterator[str]:
-    for place, text in scripts_of(rerun).items():
+    named = {one.job.script.name for one in rerun.starts.values() if one.job.script}
+    for place, text in rerun.texts.items():
+        is_script = place.name in named or place.suffix in SCRIPTS or text.startswith("#!")
+        if place == rerun.start or not is_script:
+            continue
         yield f"The script {place}, without its comments:"
         before = ""
         for line in text.split("\n"):
@@ -69,9 +63,9 @@ def _files(rerun: Rerun) -> Iterator[str]:
 
 def _start(rerun: Rerun) -> Iterator[str]:
     texts = rerun.texts
-    for start in rerun.starts:
-        yield f"It {'submits' if rerun.is_queued else 'runs'} {start.file.name}:"
-        yield from (f"  | {line}" for line in texts[start.file].rstrip("\n").split("\n"))
+    for file in rerun.starts:
+        yield f"It {'submits' if rerun.is_queued else 'runs'} {file.name}:"
+        yield from (f"  | {line}" for line in texts[file].rstrip("\n").split("\n"))
     if rerun.record.model != "command":
         yield "Its scripts run as you, outside the container, and may source any file above."
 
@@ -90,4 +84,4 @@ def _differences(rerun: Rerun) -> Iterator[str]:
 
 def _checks(rerun: Rerun) -> Iterator[str]:
     for check in rerun.checks:
-        yield f"{check.status:4}  {check.name}: {check.detail}. {check.fix}".rstrip()
+        yield f"{check.status:4}  {check.name}: {check.sentence}"

@@ -2,21 +2,22 @@
 
 import os
 import shlex
-import sys
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from aircask.base.errors import AircaskError, Check
 from aircask.base.output import say
-from aircask.base.words import some
+from aircask.base.processes import PASSWORDS
+from aircask.base.words import printable, some
 from aircask.formats.job import Job
 from aircask.formats.record import DEFAULT_NAME
-from aircask.image.reading import Image, open_image
+from aircask.image.reading import open_image
 from aircask.job.checks import check_job
 from aircask.job.confined import ask_where_it_runs
-from aircask.job.here import fitted
-from aircask.job.reading import filling_instance, read_job
+from aircask.job.reading import read_job
+from aircask.job.submit import carry_out, fitted, in_the_foreground, submit
 from aircask.models import find_model
 from aircask.models.shared.new_folder import all_or_nothing
 from aircask.workflows.rerun.finding import verify
@@ -26,19 +27,42 @@ MOST_NAMED = 5
 
 
 def write_directory(rerun: Rerun) -> None:
-    """After a failure the directory is as it was."""
-    for start in rerun.starts:
-        verify(open_image(start.job.image), start.image)
+    for settings in rerun.starts.values():
+        verify(open_image(settings.job.image), settings.record.image)
     with all_or_nothing(rerun.tree.top):
         rerun.tree.write(rerun.record.source)
 
 
-def after_running(rerun: Rerun, code: int, as_json: bool) -> dict[str, Any]:
-    """Returns the run's `exit_code`, and the `verdict` on its outputs."""
+def start(rerun: Rerun, output: TextIO | None) -> dict[str, Any]:
+    """Returns what is then known of the JSON's keys. `output` takes the place of stdout."""
+    for name in PASSWORDS:  # the record's own lines are about to run
+        os.environ.pop(name, None)
+    if rerun.is_local:
+        return _after_running(rerun, in_the_foreground(["sh", rerun.start], output), output)
+    job = fitted(read_job(rerun.start), here=not rerun.is_queued)
+    checks, image = check_job(job, here=not rerun.is_queued)
+    if all(check.status != "fail" for check in checks):
+        outputs = {Path(file.path).name for file in rerun.record.files.outputs}
+        checks += ask_where_it_runs(partial(_closed_outputs, outputs), job)
+    for check in checks:
+        if check.status != "ok":
+            say(printable(f"{check.status}: {check.sentence}"))
+    result: dict[str, Any] = {"checks": list(map(asdict, [*rerun.checks, *checks]))}
+    if image is None or any(check.status == "fail" for check in checks):
+        say(f"error: the job was not submitted. Once that is mended: {rerun.start_line}")
+    elif rerun.is_queued:
+        result["job_id"], _ = submit(job, image, rerun.start.stem)
+        afterwards = f"When it has ended: {_comparing_line(rerun)}"
+        print(f"Submitted job {result['job_id']}. {afterwards}", file=output)
+    else:
+        result |= _after_running(rerun, carry_out(job, image, output), output)
+    return result
+
+
+def _after_running(rerun: Rerun, code: int, output: TextIO | None) -> dict[str, Any]:
     from aircask.analysis.compare.result import Options, summary
     from aircask.analysis.compare.runs import compare  # numpy and netCDF
 
-    results = sys.stderr if as_json else sys.stdout
     if code:
         say(f"error: the run ended with status {code}")
         say("if it met a read-only file system or missed a file, name that with --writable")
@@ -46,27 +70,17 @@ def after_running(rerun: Rerun, code: int, as_json: bool) -> dict[str, Any]:
     verdict = None
     try:
         comparison = compare(rerun.record.source, rerun.tree.top / DEFAULT_NAME, Options())
-        print(f"{summary(comparison)}. For details: {comparing_line(rerun)}", file=results)
+        print(f"{summary(comparison)}. For details: {_comparing_line(rerun)}", file=output)
         verdict = comparison.verdict
     except AircaskError as error:
         say(f"the outputs were not compared: {error}")
     if others := _unrecorded_results(rerun):
-        print(f"Not compared, since the record does not list them: {some(others)}", file=results)
+        print(f"Not compared, since the record does not list them: {some(others)}", file=output)
     return {"exit_code": 0, "verdict": verdict}
 
 
-def comparing_line(rerun: Rerun) -> str:
+def _comparing_line(rerun: Rerun) -> str:
     return shlex.join(["aircask", "compare", str(rerun.record.source), str(rerun.tree.top)])
-
-
-def checked_job(rerun: Rerun) -> tuple[Job, Image | None, list[Check]]:
-    """With no image if a check failed."""
-    job = (filling_instance if rerun.is_queued else fitted)(read_job(rerun.start))
-    checks, image = check_job(job, here=not rerun.is_queued)
-    if image and all(check.status != "fail" for check in checks):
-        outputs = {Path(file.path).name for file in rerun.record.files.outputs}
-        checks += ask_where_it_runs(partial(_closed_outputs, outputs), job)
-    return job, None if any(check.status == "fail" for check in checks) else image, checks
 
 
 def _closed_outputs(names: set[str], job: Job) -> list[Check]:

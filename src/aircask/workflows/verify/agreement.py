@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,8 @@ from aircask.base.errors import InputError
 from aircask.base.words import counted
 
 VALUES_AT_ONCE = 4_000_000
+
+Pairs = Mapping[str, tuple[Path, Path]]  # of files, by their name
 
 
 @dataclass
@@ -31,31 +34,31 @@ class Finding:
     nodes: int | None = None
 
 
-def agreement(name: str, pairs: Mapping[str, tuple[Path, Path]], tolerance: float) -> Finding:
+def agreement(name: str, pairs: Pairs, tolerance: float) -> Finding:
     """A tolerance of zero asks for the same bits."""
     finding = Finding(name, "failed", "", tolerance, files=len(pairs))
-    worst, where, is_empty = 0.0, "", True
-    for file, (ours, theirs) in pairs.items():
-        if not (ours.is_file() and theirs.is_file()):
-            finding.detail = f"only one of the runs has {file}"
-            return finding
-        try:
-            result = compare_files(file, ours, theirs, Options(rtol=0))
-        except InputError as error:
-            finding.detail = error.message
-            return finding
-        is_empty &= result.empty
-        if result.verdict != "identical":
-            if fault := _without_a_measure(result):
-                finding.detail = f"{file} differs: {fault}"
-                return finding
-            worst, where = max((worst, where), _largest(result))
-    if is_empty:
+    try:
+        results = [_compared(file, *pair) for file, pair in pairs.items()]
+    except InputError as error:
+        return replace(finding, detail=error.message)
+    if all(result.empty for result in results):
         return Finding(name, "not checked", "the runs left no results to compare", tolerance)
+    differing = (result for result in results if result.verdict != "identical")
+    worst, where = max(map(_largest, differing), default=(0.0, ""))
     finding.difference = worst
     finding.status = "passed" if not where or 0 < tolerance >= worst else "failed"
     finding.detail = f"{worst:.1e} in {where}" if where else f"{counted(len(pairs), 'file')} alike"
     return finding
+
+
+def _compared(file: str, ours: Path, theirs: Path) -> FileResult:
+    """Raises InputError for a difference that has no measure."""
+    if not (ours.is_file() and theirs.is_file()):
+        raise InputError(f"only one of the runs has {file}")
+    result = compare_files(file, ours, theirs, Options(rtol=0))
+    if result.verdict != "identical" and (fault := _without_a_measure(result)):
+        raise InputError(f"{file} differs: {fault}")
+    return result
 
 
 def _without_a_measure(result: FileResult) -> str:
@@ -80,9 +83,7 @@ def _largest(result: FileResult) -> tuple[float, str]:
         ours, theirs = variables_of(first), variables_of(second)
         for name in (one.name for one in result.variables if one.verdict != "identical"):
             a, b = ours[name], theirs[name]
-            outer = next(
-                n for n in range(len(a.shape) + 1) if math.prod(a.shape[n:]) <= VALUES_AT_ONCE
-            )
+            outer = next(n for n in count() if math.prod(a.shape[n:]) <= VALUES_AT_ONCE)
             gap = size = 0.0
             for index in np.ndindex(*a.shape[:outer]):
                 one, other = a.numbers(*index), b.numbers(*index)

@@ -11,16 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from aircask.base import processes
+from aircask.base.checksums import stamp_of
 from aircask.base.errors import AircaskError, InputError, tolerated
 from aircask.base.output import say
+from aircask.base.threads import in_background
 from aircask.formats.instance import find_instance, machine_of
 from aircask.formats.job import Job
 from aircask.formats.record.reader import read_record
 from aircask.job.checks import check_job
-from aircask.job.here import carry_out, fitted
 from aircask.job.lock import Lock, Locked
-from aircask.job.reading import filling_instance
-from aircask.job.submit import submit
+from aircask.job.submit import carry_out, fitted, submit
 from aircask.models import find_model
 from aircask.models.shared.branching import with_table
 from aircask.plan.placement import capacity
@@ -34,8 +34,9 @@ LOOK_SECONDS = 0.02
 Shape = Mapping[str, str]  # keys for the job of a branch
 
 
-def _shape(nodes: int, per_node: int) -> dict[str, str]:
-    return {"nodes": str(nodes), "ranks_per_node": str(per_node)}
+def shape(nodes: int | None, per_node: int | None) -> dict[str, str]:
+    counts = {"nodes": nodes, "ranks_per_node": per_node}
+    return {key: str(count) for key, count in counts.items() if count}
 
 
 def _can_be_had(job: Job, nodes: int, per_node: int, here: bool) -> bool:
@@ -45,33 +46,37 @@ def _can_be_had(job: Job, nodes: int, per_node: int, here: bool) -> bool:
             return False
     if here:
         return nodes <= allocation_here(job.hostfile).nodes
-    shaped = job.model_copy(update={"nodes": nodes, "ranks_per_node": per_node})
+    shaped = job.changed(nodes=nodes, ranks_per_node=per_node)
     return all(check.status == "ok" for check in queue_for(job).check_job(shaped))
 
 
-def other_nodes(job: Job, here: bool) -> Shape | None:
+def other_shapes(job: Job, here: bool) -> dict[str, Shape | None]:
+    """By the checks that need them."""
+    return {"nodes": _other_nodes(job, here), "layout": _other_layout(job, here)}
+
+
+def _other_nodes(job: Job, here: bool) -> Shape | None:
     """For the same ranks."""
     nodes, ranks = job.nodes or 1, job.ranks or 1
     for count in (NODES_WANTED, *range(nodes + 1, 2 * nodes + 1), *range(nodes - 1, 0, -1)):
         if count != nodes and not ranks % count and _can_be_had(job, count, ranks // count, here):
-            return _shape(count, ranks // count)
+            return shape(count, ranks // count)
     return None
 
 
-def other_layout(job: Job, here: bool) -> Shape | None:
+def _other_layout(job: Job, here: bool) -> Shape | None:
     """The nearest other number of ranks among which the model can divide its grid."""
     model, nodes, per_node = find_model(job.model), job.nodes or 1, job.ranks_per_node or 1
     has_layout = "layout" in model.table.model_fields
     free = with_table(job, layout="auto") if has_layout else job
+    freeing = {f"{model.table_name}.layout": "auto"} if has_layout else {}
     shapes = [(nodes, count) for count in range(per_node - 1, 0, -1)]
     shapes += [(count, per_node) for count in (*range(nodes - 1, 0, -1), 2 * nodes)]
     for count, each in (*shapes, (nodes, 2 * per_node)):
         with tolerated(InputError):
             model.lay_out(free, count * each)
             if _can_be_had(job, count, each, here):
-                return _shape(count, each) | (
-                    {f"{model.table_name}.layout": "auto"} if has_layout else {}
-                )
+                return shape(count, each) | freeing
     return None
 
 
@@ -80,9 +85,9 @@ def carry_out_all(jobs: Sequence[Job], here: bool) -> list[str]:
     refusals, queued = {}, {}
     try:
         for job in jobs:
-            job = fitted(job) if here else filling_instance(job)
+            job = fitted(job, here)
             checks, image = check_job(job, here)
-            if failed := [f"{c.detail}. {c.fix}".strip() for c in checks if c.status == "fail"]:
+            if failed := [check.sentence for check in checks if check.status == "fail"]:
                 refusals[job.rundir] = "\n".join(failed)
             elif image and here:
                 say(f"running {job.rundir.name}")
@@ -128,37 +133,27 @@ def _failure(job: Job) -> str:
 @contextmanager
 def keeping_a_checkpoint(checkpoint: Path | None, kept: Path) -> Iterator[None]:
     """While a command runs. Afterwards `kept` is the one before its last, if that was seen."""
-    newest, fresh, has_ended = (
-        kept.with_suffix(".newest"),
-        kept.with_suffix(".new"),
-        threading.Event(),
-    )
-
-    def stamp(path: Path) -> tuple[int, int, int]:
-        status = path.stat()
-        return status.st_size, status.st_ino, status.st_mtime_ns
-
-    def watch(path: Path) -> None:
-        seen, is_last = None, False
-        while not is_last:
-            is_last = has_ended.wait(LOOK_SECONDS)
-            with tolerated(OSError):
-                if (before := stamp(path))[0] and before != seen:
-                    shutil.copy(path, fresh)
-                    if stamp(path) == before:
-                        if seen and not filecmp.cmp(fresh, newest, shallow=False):
-                            newest.replace(kept)
-                        fresh.replace(newest)
-                        seen = before
-
-    watcher = threading.Thread(target=watch, args=[checkpoint]) if checkpoint else None
-    if watcher:
-        watcher.start()
+    has_ended = threading.Event()
+    watcher = in_background(_keep_copies, checkpoint, kept, has_ended)
     try:
         yield
     finally:
         has_ended.set()
-        if watcher:
-            watcher.join()
-        for scratch in (newest, fresh):
-            scratch.unlink(missing_ok=True)
+        watcher.join()
+
+
+def _keep_copies(checkpoint: Path | None, kept: Path, has_ended: threading.Event) -> None:
+    newest, fresh = kept.with_suffix(".newest"), kept.with_suffix(".new")
+    seen, is_last = None, False
+    while checkpoint and not is_last:
+        is_last = has_ended.wait(LOOK_SECONDS)
+        with tolerated(OSError):
+            if (status := checkpoint.stat()).st_size and (before := stamp_of(status)) != seen:
+                shutil.copy(checkpoint, fresh)
+                if stamp_of(checkpoint.stat()) == before:
+                    if seen and not filecmp.cmp(fresh, newest, shallow=False):
+                        newest.replace(kept)
+                    fresh.replace(newest)
+                    seen = before
+    for scratch in (newest, fresh):
+        scratch.unlink(missing_ok=True)

@@ -18,15 +18,15 @@ from aircask.base.words import columns, counted, number, one_line, usd
 from aircask.formats.instance import find_instance
 from aircask.formats.job import Job
 from aircask.formats.record.reader import read_record
+from aircask.formats.record.seen import FabricInUse
 from aircask.formats.record.types import Record
 from aircask.formats.time_limit import seconds_of, spoken
-from aircask.job.here import fitted
-from aircask.job.reading import filling_instance
+from aircask.job.submit import fitted
 from aircask.models import find_model
 from aircask.models.shared.branching import Branched, Wishes
 from aircask.workflows.branch import Case, make_branches
 from aircask.workflows.verify import trials
-from aircask.workflows.verify.agreement import Finding, agreement
+from aircask.workflows.verify.agreement import Finding, Pairs, agreement
 
 FORMAT = 1
 REPORT = "verify.json"
@@ -74,30 +74,25 @@ class Verification:
         self._model = find_model(parent.model)
         self._promises = promises = self._model.promises
         if request.hours and not promises.length:
-            raise InputError(
-                "a command has no dates", "Shorten the command itself, without --hours."
-            )
+            fix = "Shorten the command itself, without --hours."
+            raise InputError("a command has no dates", fix)
         if request.reference and not request.reference.exists():
             raise InputError(f"there is no {request.reference}")
         self._length = request.hours * HOUR if request.hours else promises.length
-        self._job = fitted(parent) if request.here else filling_instance(parent)
+        self._job = fitted(parent, request.here)
 
     def estimate(self) -> Estimate:
         job, length = self._job, self._length
         nodes = [job.nodes or 1] * (2 + bool(length or self._model.can_resume(job)))
         if job.ranks:
-            shapes = (
-                find(job, self._request.here) for find in (trials.other_nodes, trials.other_layout)
-            )
+            shapes = trials.other_shapes(job, self._request.here).values()
             nodes += [int(shape["nodes"]) for shape in shapes if shape]
         else:
             nodes += [trials.NODES_WANTED, job.nodes or 1]
         seconds: float | None = seconds_of(job.time)
-        basis = (
-            f"at most, by the time limit of {spoken(seconds)}"
-            if seconds
-            else "how long each takes is not known yet"
-        )
+        basis = "how long each takes is not known yet"
+        if seconds:
+            basis = f"at most, by the time limit of {spoken(seconds)}"
         with tolerated(InputError):
             record = read_record(job.rundir)
             days, wall = record.simulated_days, record.wall_seconds
@@ -107,17 +102,13 @@ class Verification:
         node_hours = seconds and seconds / 3600 * sum(nodes)
         price = find_instance(job.instance).price if job.instance else None
         cost = node_hours * price.usd_per_hour if node_hours and price else None
-        return Estimate(
-            len(nodes), sum(nodes), node_hours, cost, basis, length / HOUR if length else None
-        )
+        hours = length / HOUR if length else None
+        return Estimate(len(nodes), sum(nodes), node_hours, cost, basis, hours)
 
     def carry_out(self) -> dict[str, Any]:
         """Writes the file that is fit to be sent, and returns the whole result."""
         request, job = self._request, self._job
-        shape = {"nodes": str(job.nodes)} | (
-            {"ranks_per_node": str(job.ranks_per_node)} if job.ranks else {}
-        )
-        base = self._branch("base", shape)
+        base = self._branch("base", trials.shape(job.nodes, job.ranks_per_node))
         kept = request.folder / "checkpoint"
         with trials.keeping_a_checkpoint(self._model.checkpoint_file(base.job), kept):
             (failure,) = trials.carry_out_all([base.job], request.here)
@@ -135,10 +126,9 @@ class Verification:
         }
         checks = list(map(asdict, findings))
         bare = [{key: value for key, value in one.items() if key != "detail"} for one in checks]
-        write_atomically(
-            request.folder / REPORT, json.dumps(result | {"checks": bare}, indent=2) + "\n"
-        )
-        return result | {"checks": checks, "report": request.folder / REPORT}
+        report = request.folder / REPORT
+        write_atomically(report, json.dumps(result | {"checks": bare}, indent=2) + "\n")
+        return result | {"checks": checks, "report": report}
 
     def _branch(self, name: str, shape: trials.Shape, length: timedelta | None = None) -> Branched:
         wishes = Wishes(settings=shape, afresh=True, length=length or self._length)
@@ -149,11 +139,11 @@ class Verification:
         loose = promises.tolerance if request.tolerance is None else request.tolerance
         tolerances = {"restart": 0 if promises.restarts_exactly else loose, "layout": loose}
         per_node = (record.ranks or 1) // (record.nodes or 1)
-        job = base.job.model_copy(update={"ranks_per_node": per_node})
-        same = {"nodes": str(job.nodes), "ranks_per_node": str(per_node)}
+        job = base.job.changed(ranks_per_node=per_node)
+        same = trials.shape(job.nodes, per_node)
         runs = {"repeat": self._branch("repeat", same).job}
-        for name, find in (("nodes", trials.other_nodes), ("layout", trials.other_layout)):
-            if shape := find(job, request.here):
+        for name, shape in trials.other_shapes(job, request.here).items():
+            if shape:
                 runs[name] = self._branch(name, shape).job
             else:
                 why = f"no other number of {'nodes' if name == 'nodes' else 'ranks'} can be had"
@@ -163,40 +153,32 @@ class Verification:
         else:
             runs["restart"] = split
 
-        failures = dict(
-            zip(runs, trials.carry_out_all([*runs.values()], request.here), strict=True)
-        )
+        endings = trials.carry_out_all([*runs.values()], request.here)
+        failures = dict(zip(runs, endings, strict=True))
         if base.span and "restart" in runs and not failures["restart"]:
             rest = Case(request.folder / "second-half", Wishes(until=base.span[1]))
             runs["restart"] = make_branches(runs["restart"], [rest])[0].job
             (failures["restart"],) = trials.carry_out_all([runs["restart"]], request.here)
 
-        results = self._results(base.job, record)
         for name, other in runs.items():
             tolerance = tolerances.get(name, 0)
-            if failure := failures[name]:
-                finding = Finding(
-                    name, "failed", f"{other.rundir} did not complete: {failure}", tolerance
-                )
+            if failures[name]:
+                detail = f"{other.rundir} did not complete: {failures[name]}"
+                finding = Finding(name, "failed", detail, tolerance)
             else:
-                names = (
-                    self._at_the_end(base.job)
-                    if name == "restart"
-                    else {*results, *self._results(other, read_record(other.rundir))}
-                )
-                pairs = {file: (job.rundir / file, other.rundir / file) for file in sorted(names)}
-                finding = agreement(name, pairs, tolerance)
+                names = self._at_the_end(job) if name == "restart" else self._results(job, other)
+                finding = agreement(name, _pairs(sorted(names), job, other.rundir), tolerance)
             yield replace(finding, ranks=other.ranks, nodes=other.nodes)
-        if reference := request.reference:
-            if reference.is_file():
-                wanted = [file for file in results if Path(file).name == reference.name] or [
-                    reference.name
-                ]
-                pairs = {file: (job.rundir / file, reference) for file in wanted}
-            else:
-                top = reference / "base" if (reference / REPORT).exists() else reference
-                pairs = {file: (job.rundir / file, top / file) for file in results}
-            yield agreement("reference", pairs, loose)
+        if request.reference:
+            yield agreement("reference", self._with_reference(job, request.reference), loose)
+
+    def _with_reference(self, job: Job, reference: Path) -> Pairs:
+        results = sorted(self._results(job))
+        if reference.is_file():
+            wanted = [file for file in results if Path(file).name == reference.name]
+            return {file: (job.rundir / file, reference) for file in wanted or [reference.name]}
+        top = reference / "base" if (reference / REPORT).exists() else reference
+        return _pairs(results, job, top)
 
     def _split(self, base: Branched, record: Record, shape: trials.Shape, kept: Path) -> Job | str:
         """A model's first half, or a command's second. Or else why there is none."""
@@ -223,9 +205,9 @@ class Verification:
         is_log = LOG.match(Path(name).name) or matches(name, self._request.exclude)
         return not is_log and (not self._promises.length or is_netcdf(job.rundir / name))
 
-    def _results(self, job: Job, record: Record) -> list[str]:
-        names = (file.path for file in record.files.outputs if not file.path.startswith("/"))
-        return [name for name in names if self._is_judged(job, name)]
+    def _results(self, *jobs: Job) -> set[str]:
+        outputs = ((job, f.path) for job in jobs for f in read_record(job.rundir).files.outputs)
+        return {name for job, name in outputs if name[0] != "/" and self._is_judged(job, name)}
 
     def _at_the_end(self, job: Job) -> set[str]:
         """A restart changes which means are written on the way, but not the last state."""
@@ -235,9 +217,13 @@ class Verification:
         return {name for name in names if self._is_judged(job, name)}
 
 
+def _pairs(names: Sequence[str], job: Job, other: Path) -> Pairs:
+    return {name: (job.rundir / name, other / name) for name in names}
+
+
 def _set_up(record: Record) -> dict[str, Any]:
     """Only chosen keys, so that no path, setting, or name of a host or user is among them."""
-    image, fabric = record.image, record.fabric
+    image = record.image
     model = image.build.get("model") or {}
     return {
         "aircask": record.aircask,
@@ -245,12 +231,7 @@ def _set_up(record: Record) -> dict[str, Any]:
         "version": _word(model.get("version")),
         "image": {"sif_sha256": image.sif_sha256, "target": _word(image.target)},
         "mpi": record.mpi and str(record.mpi),
-        "fabric": fabric
-        and {
-            key: getattr(fabric, key)
-            for key in ("provider", "netstack", "libfabric_version", "ucx_version", "proved")
-        }
-        | {"name": _word(fabric.name)},
+        "fabric": record.fabric and _fabric(record.fabric),
         "cpu_models": sorted({node.cpu_model for node in record.placement if node.cpu_model}),
         "instance": record.instance,
         "launcher": record.launcher,
@@ -258,6 +239,11 @@ def _set_up(record: Record) -> dict[str, Any]:
         "ranks": record.ranks,
         "threads": record.threads,
     }
+
+
+def _fabric(fabric: FabricInUse) -> dict[str, Any]:
+    keys = ("provider", "netstack", "libfabric_version", "ucx_version", "proved")
+    return {key: getattr(fabric, key) for key in keys} | {"name": _word(fabric.name)}
 
 
 def _word(value: object) -> str | None:
@@ -269,9 +255,8 @@ def as_text(result: dict[str, Any]) -> str:
     for one in result["checks"]:
         allowed = f"{one['tolerance']:g}" if one["tolerance"] else "same bits"
         shape = (str(one[key] or "-") for key in ("ranks", "nodes"))
-        rows.append(
-            [QUESTIONS[one["name"]], *shape, allowed, one["status"], one_line(one["detail"])]
-        )
+        question, found = QUESTIONS[one["name"]], one_line(one["detail"])
+        rows.append([question, *shape, allowed, one["status"], found])
     first = f"{counted(result['ranks'] or 1, 'rank')} on {counted(result['nodes'] or 1, 'node')}"
     statuses = [one["status"] for one in result["checks"]]
     tally = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
