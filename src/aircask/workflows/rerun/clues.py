@@ -8,7 +8,6 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
@@ -21,28 +20,22 @@ BARE_PATH = re.compile(rf"""(?<![\w./~}})]){START}[^\s"'`,;:()<>|&=\0]{{1,1024}}
 PATH_WITH_SPACES = re.compile(rf"""(?:^|["'=:]) ?({START}[^"'\n\r\0]{{1,1024}})""", re.MULTILINE)
 MAX_PATHS = 5000
 MAX_ENTRIES = 20_000
-SECONDS_OF_SETUP = 3600
+SECONDS_OF_SETUP = 3600  # for which setup lines may have run before the start
 SECONDS_OF_SLACK = 60  # for clocks that differ, and checksums before the start
 
 
-@dataclass(frozen=True)
 class Period:
     """When the run ran. Its start is known only to the second."""
 
-    start: float
-    end: float
-    lead: float  # for which setup lines may have run before the start
-
-    @classmethod
-    def of(cls, record: Record) -> "Period":
+    def __init__(self, record: Record) -> None:
         runs: list[Record | SegmentRun] = [record, *record.segments]
         spans = [
             (datetime.fromisoformat(one.started).timestamp(), one.wall_seconds or 0)
             for one in runs
             if one.started
         ] or [(float("inf"), 0)]
-        lead = SECONDS_OF_SETUP if (record.job or {}).get("setup") else 0
-        return cls(min(spans)[0], max(map(sum, spans)) + SECONDS_OF_SLACK, lead)
+        self.start, self.end = min(spans)[0], max(map(sum, spans)) + SECONDS_OF_SLACK
+        self.lead = SECONDS_OF_SETUP if (record.job or {}).get("setup") else 0
 
     def saw_written(self, path: Path) -> bool:
         return self.start + 1 <= changed_at(path) <= self.end

@@ -150,7 +150,7 @@ class Contents:
         yield from self._writable.keys() - {place for place, _, _ in self._leaves}
 
     def _guessed_folders(self, named: Sequence[Path]) -> Iterator[Path]:
-        places, period = self.places, clues.Period.of(self._record)
+        places, period = self.places, clues.Period(self._record)
         tops = set()
         for path in named:
             if os.path.isdir(path):  # noqa: PTH112  (it may be closed to us)

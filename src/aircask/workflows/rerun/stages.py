@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from aircask.base.errors import Check
 from aircask.base.words import counted
-from aircask.formats.record.types import File, Record
+from aircask.formats.record.types import File, Record, RecordedFiles
 from aircask.models import find_model, model_names
 
 LAST_SET_UP = "--last-set-up runs all of it under the last stage's set-up, unverified."
@@ -15,7 +15,8 @@ def repeatable(record: Record) -> tuple[Record, list[Check]]:
     checks = []
     has_results = any(file.stage == 0 for file in record.files.outputs)
     if len(record.stages) > 1 and record.stages[0].unknown and not has_results:
-        record = _without_first_stage(record)  # all that it left is an input of the next
+        # All that it left is an input of the next.
+        record = record.changed(stages=record.stages[1:], files=_sooner(record.files, 1))
     if not record.stages and record.segments and record.segments[0].days_before:
         detail = (
             f"its first {record.segments[0].days_before:g} days ran in earlier jobs, whose set-up "
@@ -43,22 +44,18 @@ def under_the_last_set_up(record: Record) -> tuple[Record, list[Check]]:
     if len(record.stages) < 2:
         return repeatable(record)
     last = record.at_stage(len(record.stages) - 1)
-    files = replace(
-        last.files,
-        configuration=[replace(file, stage=0) for file in last.files.configuration],
-        inputs=[replace(file, stage=0) for file in last.files.inputs],
-    )
+    files = _sooner(last.files, len(record.stages))
     detail = f"the run had {len(record.stages)} set-ups, and all of it is repeated under the last"
     return last.changed(files=files), [Check("stages", "warn", detail, "The numbers may differ.")]
 
 
-def _without_first_stage(record: Record) -> Record:
-    def earlier(files: list[File]) -> list[File]:
-        return [replace(f, stage=max(0, f.stage - 1), later=earlier(f.later)) for f in files]
+def _sooner(files: RecordedFiles, by: int) -> RecordedFiles:
+    """As if each had been read that many stages earlier, or else in the first."""
 
-    files = record.files
-    files = replace(files, configuration=earlier(files.configuration), inputs=earlier(files.inputs))
-    return record.changed(stages=record.stages[1:], files=files)
+    def earlier(listed: list[File]) -> list[File]:
+        return [replace(f, stage=max(0, f.stage - by), later=earlier(f.later)) for f in listed]
+
+    return replace(files, configuration=earlier(files.configuration), inputs=earlier(files.inputs))
 
 
 def _ending_early(record: Record, number: int) -> Record | None:

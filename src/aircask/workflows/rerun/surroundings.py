@@ -35,7 +35,7 @@ class Surroundings:
 
     def __init__(self, record: Record, places: Places, tree: Tree) -> None:
         self._record, self._places, self._tree = record, places, tree
-        self._period = Period.of(record)
+        self._period = Period(record)
         self._the_runs_work = places.outputs | places.around_outputs
         self._numbers = {name: str(number) for number, name in enumerate(places.folders)}
         self._own_folders = set(places.folders.values())
