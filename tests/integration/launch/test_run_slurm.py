@@ -89,6 +89,18 @@ def test_a_slurm_without_pmix_still_runs_one_job(job):
     assert (refused.returncode, "no PMIx plug-in" in refused.stderr) == (125, True)
 
 
+def test_a_pmix_plug_in_that_is_listed_but_does_not_start_is_passed_over(job):
+    # A stand-in for nodes that lack the library which the plug-in loads.
+    refusing = 'case "$*" in *--mpi=pmix*) exit 1 ;; esac; exec /usr/bin/srun "$@"'
+    (job.folder / "srun").write_text(f"#!/bin/sh\n{refusing}\n")
+    (job.folder / "srun").chmod(0o755)
+    path = f"{job.folder}:{job.lab.run(['printenv', 'PATH']).stdout.strip()}"
+    ran = job.run("-n", 2, "--", "aircask-smoke", env={"PATH": path})
+    assert ran.returncode == 0, ran.stderr
+    assert "Slurm's PMIx plug-in does not start on node1" in ran.stderr
+    assert (job.record["launcher"], job.record["fabric"]["proved"]) == ("mpirun", True)
+
+
 def test_inherited_settings_that_would_break_the_job_are_mended_and_reported(job):
     inherited = {
         "SLURM_MPI_TYPE": "pmi2",
