@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import Decorator, NamedPath
+from aircask.base.command_line import Decorator, NamedPath, repeated_option
 from aircask.formats.options import DEFAULTS, JOB_OPTIONS, OPTIONS, FabricRequest, Option
 from aircask.formats.queue_options import SCHEDULERS
 
@@ -77,8 +77,8 @@ def queue_options(more_help: str) -> Callable[[Any], Any]:
 
     def add(command: Any) -> Any:
         for key, program in reversed(SCHEDULERS.items()):
-            text = f"An option of {program}. {more_help} May be repeated."
-            click.option(f"--{key}", multiple=True, metavar="OPTION=VALUE", help=text)(command)
+            text = f"An option of {program}. {more_help}"
+            repeated_option(f"--{key}", metavar="OPTION=VALUE", help=text)(command)
         return command
 
     return add

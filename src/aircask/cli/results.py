@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import FILE, json_option, print_json, print_result
+from aircask.base.command_line import FILE, json_option, print_json, print_result, repeated_option
 from aircask.base.errors import InputError
 from aircask.base.output import say
 from aircask.base.words import titled_table
@@ -45,12 +45,8 @@ def _plane(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) 
 @click.option(
     "--atol", type=float, default=0.0, callback=tolerance, help="Added, in the variable's units."
 )
-@click.option(
-    "--variable",
-    "variables",
-    multiple=True,
-    metavar="PATTERN",
-    help="Only these, such as O3 or 'SpeciesConc*'. May be repeated.",
+@repeated_option(
+    "--variable", "variables", metavar="PATTERN", help="Only these, such as O3 or 'SpeciesConc*'."
 )
 @click.option(
     "--exclude",

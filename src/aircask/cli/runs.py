@@ -8,7 +8,14 @@ from typing import Any
 
 import click
 
-from aircask.base.command_line import PATH, json_option, output_option, print_checks, print_result
+from aircask.base.command_line import (
+    PATH,
+    json_option,
+    output_option,
+    print_checks,
+    print_result,
+    repeated_option,
+)
 from aircask.base.errors import OWN_FAILURE, AircaskError, Check, InputError
 from aircask.base.output import fail, say
 from aircask.cli.launch_options import fabric_options, launch_options, seconds_option
@@ -104,20 +111,18 @@ def doctor_command(
 @main.command()
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
 @launch_options("bench", without="host_mpi")
-@click.option(
+@repeated_option(
     "--host-mpi",
     "host_mpis",
     type=PATH,
-    multiple=True,
     metavar="DIR",
-    help="Also measure the MPI that is installed there, in an MPICH image. May be repeated.",
+    help="Also measure the MPI that is installed there, in an MPICH image.",
 )
-@click.option(
+@repeated_option(
     "--storage",
     type=PATH,
-    multiple=True,
     metavar="DIR",
-    help="Also measure that folder, as the models read and write. May be repeated.",
+    help="Also measure that folder, as the models read and write.",
 )
 @seconds_option(
     30, "About how long each MPI and each folder is measured. OSU's programs take their own time."

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from aircask.base.threads import in_background
 from aircask.host.sysfs import file_system_of
 from aircask.host.workplace import refresh_folder
 
@@ -34,7 +35,7 @@ def watch_for(files: Sequence[Path]) -> threading.Event:
     """Those that this node has on NFS, until the event is set."""
     stop = threading.Event()
     if on_nfs := [file for file in files if file_system_of(file).startswith("nfs")]:
-        threading.Thread(target=_watch, args=[on_nfs, stop], daemon=True).start()
+        in_background(_watch, on_nfs, stop)
     return stop
 
 
