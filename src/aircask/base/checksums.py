@@ -13,6 +13,7 @@ from aircask.base.errors import tolerated
 from aircask.base.locks import lock
 from aircask.base.paths import cache_dir
 from aircask.base.signals import Flag
+from aircask.base.words import rounded_size
 
 SMALL_BYTES = 1 << 20  # quicker to read than to look up
 CHUNK_BYTES = 1 << 20
@@ -68,7 +69,7 @@ def checksums(
                 unread[path] = status.st_size
     if unread and not (stop and stop.is_set()):
         if (total := sum(unread.values())) > WORTH_A_WORD_BYTES:
-            say(f"reading {total / 1e9:.1f} GB for checksums, which are then remembered")
+            say(f"reading {rounded_size(total)} for checksums, which are then remembered")
         largest_first = sorted(unread, key=unread.__getitem__, reverse=True)
         found |= _in_parallel(largest_first, stop or Flag())
     return {path: checksum for path, checksum in found.items() if checksum}

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from aircask.base.debug_log import to_stderr
 from aircask.base.errors import InputError
-from aircask.base.words import printable
+from aircask.base.words import printable, rounded_size
 
 log = logging.getLogger("aircask")
 
@@ -50,7 +50,7 @@ def transfer(what: str, size: int) -> Iterator[Callable[[int], None]]:
             task = bar.add_task(what, total=size)
             yield lambda done: bar.update(task, completed=done)
     else:
-        say(f"{what} ({size / 1e6:.1f} MB)")
+        say(f"{what} ({rounded_size(size)})")
         last = time.monotonic()
 
         def show(done: int) -> None:

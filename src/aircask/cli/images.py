@@ -18,7 +18,7 @@ from aircask.base.command_line import (
 )
 from aircask.base.errors import InputError
 from aircask.base.output import say
-from aircask.base.words import columns, counted
+from aircask.base.words import columns, counted, rounded_size
 from aircask.cli.root import main
 from aircask.formats.options import MPI_NAMES
 
@@ -178,7 +178,7 @@ def inspect_command(name: str, diff: bool, as_json: bool) -> None:
         "image": f"{manifest.name}, {manifest.stack} stack{kind}",
         "added": ", ".join(one["request"] for one in manifest.document.get("added", ())),
         "compiled from": compiled and f"{compiled['name']}, with sha256 {compiled['sha256']}",
-        "file": f"{image.path} ({image.path.stat().st_size / 1e6:.1f} MB)",
+        "file": f"{image.path} ({rounded_size(image.path.stat().st_size)})",
         "sif_sha256": image.sif_sha256,
         "reference": image.reference,
         "manifest digest": image.manifest_digest,

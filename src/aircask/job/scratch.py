@@ -21,7 +21,7 @@ from aircask.base.errors import AircaskError, tolerated
 from aircask.base.output import say
 from aircask.base.processes import patience
 from aircask.base.threads import in_background
-from aircask.base.words import counted, number, some
+from aircask.base.words import counted, number, rounded_size, some
 from aircask.formats.job import Job
 from aircask.launch.agent import Agent
 from aircask.launch.agents import Agents
@@ -30,7 +30,6 @@ from aircask.launch.scratch import BINDS_FILE, BINDS_VARIABLE, mount_point
 from aircask.launch.scratch.copies import NAME_BYTES, Original, Source
 from aircask.launch.scratch.keeper import Keeper, Opened, Task
 from aircask.models.interface import Segment
-from aircask.models.shared.inputs import size
 from aircask.models.shared.scratch import LaunchFiles, receive, send
 from aircask.plan.parts import bindable_top
 from aircask.schedulers import allocation_here
@@ -90,14 +89,15 @@ class Scratch:
             self._inputs = _fitting(wanted, {}, room)
             self._has_most = 2 * _bytes(self._inputs) > _bytes(wanted)
             if left := [one for path, one in wanted.items() if path not in self._inputs]:
-                what = f"{counted(len(left), 'input')} ({size(sum(one.size for one in left))})"
-                limit = f"at most {size(room)} and {MOST_FILES:,} files"
+                total = sum(one.size for one in left)
+                what = f"{counted(len(left), 'input')} ({rounded_size(total)})"
+                limit = f"at most {rounded_size(room)} and {MOST_FILES:,} files"
                 self._warn(f"for {what} {FROM_SHARED}, since the copies may take {limit}")
             following = _fitting(originals_of(ahead.inputs, only_settled=True), self._inputs, room)
             now = {one.name: one for one in self._inputs.values()}
             self._ask(Keeper.keep, list((now | {o.name: o for o in following.values()}).values()))
             read = self._wait_for(list(now))
-            amount = f"{size(_bytes(now))}, of which {size(read)} was read"
+            amount = f"{rounded_size(_bytes(now))}, of which {rounded_size(read)} was read"
             self._fetched = f"{amount} from shared storage, after a wait of {_since(began)}"
 
     def show(self) -> dict[str, str]:
@@ -138,7 +138,7 @@ class Scratch:
             fix = "Make room there, or mend it, and submit the job again."
             place = some(self._files.folders)
             raise AircaskError(f"the outputs cannot be brought back to {place}: {task.fault}", fix)
-        outputs = f"{counted(len(task.sizes), 'output')} ({size(sum(task.sizes))})"
+        outputs = f"{counted(len(task.sizes), 'output')} ({rounded_size(sum(task.sizes))})"
         self._note(f"{outputs} came back, checked and synced, in {_since(began)}")
         return ""
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from aircask.base.words import counted
 from aircask.formats.topology import cpu_ranges
 from aircask.plan.fabric import address_of_first
 from aircask.plan.parts import Bind, Setting, shell_lines
@@ -131,7 +132,8 @@ def plan_as_text(plan: Plan) -> str:
     lines = [
         f"image     {plan.image.path}",
         f"command   {shlex.join(plan.command)}",
-        f"ranks     {plan.ranks}, on {len(plan.nodes)} node(s), {plan.threads} thread(s) each",
+        f"ranks     {plan.ranks}, on {counted(len(plan.nodes), 'node')}, "
+        f"{counted(plan.threads, 'thread')} each",
         f"fabric    {fabric.name}{provider}, with the {fabric.netstack.origin}'s libraries",
         f"launcher  {plan.route.launcher} ({plan.route.reason})",
         f"          {shlex.join(plan_step(plan, STEP_FOLDER).command)}",

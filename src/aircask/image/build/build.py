@@ -12,6 +12,7 @@ from aircask.base.errors import AircaskError, InputError
 from aircask.base.locks import lock
 from aircask.base.paths import cache_dir, check_output, replacing
 from aircask.base.processes import LONG_SECONDS, ask, last_line
+from aircask.base.words import rounded_size
 from aircask.image import sif
 from aircask.image.build import spack
 from aircask.image.build.context import lay_out, lay_out_spack, put, settle_modes
@@ -134,7 +135,7 @@ class _Workshop:
         with replacing(request.path, request.own_files, 0o777) as partial:
             shutil.copyfile(kept, partial)
         size = request.path.stat().st_size
-        self.progress.say(f"wrote {request.path} ({size / 1e6:.1f} MB)")
+        self.progress.say(f"wrote {request.path} ({rounded_size(size)})")
         return {
             "sif_sha256": file_sha256(request.path),
             "bytes": size,

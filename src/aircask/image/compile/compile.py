@@ -13,7 +13,7 @@ from aircask.base.errors import AircaskError, InputError
 from aircask.base.output import say
 from aircask.base.paths import cache_dir, check_output, replacing, shipped
 from aircask.base.processes import LONG_SECONDS, ask
-from aircask.base.words import some
+from aircask.base.words import rounded_size, some
 from aircask.formats.version import refuse_newer
 from aircask.image import sif
 from aircask.image.build.context import source_files
@@ -105,7 +105,7 @@ class Compile:
             finally:
                 (folder / "root.squashfs").unlink(missing_ok=True)
         size = self.output.stat().st_size
-        say(f"wrote {self.output} ({size / 1e6:.1f} MB)")
+        say(f"wrote {self.output} ({rounded_size(size)})")
         return {
             "path": self.output,
             "sif_sha256": checksum,

@@ -9,6 +9,7 @@ from typing import BinaryIO, Literal
 from aircask.base.checksums import file_sha256
 from aircask.base.errors import AircaskError
 from aircask.base.output import say, transfer
+from aircask.base.words import rounded_size
 from aircask.image.registry import http, oci
 from aircask.image.registry.reference import DIGEST, TAG
 
@@ -64,7 +65,7 @@ class Repository(http.Session):
         with path.open("ab") as file, transfer(what, blob.size) as show:
             inherited = file.tell()
             if 0 < inherited < blob.size:
-                say(f"resuming after {inherited / 1e6:.1f} MB")
+                say(f"resuming after {rounded_size(inherited)}")
             http.retrying(lambda: self._append(blob, file, show), file.tell)
         if file_sha256(path) == blob.sha256:
             return

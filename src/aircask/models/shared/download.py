@@ -26,7 +26,7 @@ from aircask.base.groups import grouped
 from aircask.base.netcdf_header import damage_of
 from aircask.base.output import say, transfer
 from aircask.base.paths import too_small
-from aircask.base.words import counted
+from aircask.base.words import counted, rounded_size
 from aircask.models.shared import inputs
 from aircask.models.shared.buckets import TRIES, Buckets, explained
 from aircask.models.shared.inputs import Entry, Survey
@@ -61,7 +61,7 @@ def fetch(found: Survey, buckets: Buckets) -> tuple[list[Entry], list[str]]:
         except AircaskError as error:
             failures.append(str(error))
     if disk := too_small((one.target, one.remote.size - one.done) for one in downloads):
-        needed, free = inputs.size(disk.needed), inputs.size(disk.free)
+        needed, free = rounded_size(disk.needed), rounded_size(disk.free)
         fix = "Make room, shorten the run, or keep the data elsewhere."
         raise AircaskError(f"the files need {needed}, and {disk.folder} has {free} free", fix)
     downloads.sort(key=lambda one: -one.remote.size)  # or the largest could end alone

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal
 from aircask.base.errors import Check
 from aircask.base.groups import grouped
 from aircask.base.netcdf_header import damage_of
-from aircask.base.words import columns, counted
+from aircask.base.words import columns, counted, rounded_size
 
 if TYPE_CHECKING:
     from aircask.models.shared.buckets import Buckets, Remote
@@ -193,15 +193,9 @@ def _by_group(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return grouped(entries, lambda entry: entry.input.group)
 
 
-def size(count: int) -> str:
-    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= factor:
-            return f"{count / factor:.1f} {unit}"
-    return f"{count} B"
-
-
 def amount(entries: Sequence[Entry]) -> str:
-    return f"{counted(len(entries), 'file')}, {size(sum(entry.size or 0 for entry in entries))}"
+    total = sum(entry.size or 0 for entry in entries)
+    return f"{counted(len(entries), 'file')}, {rounded_size(total)}"
 
 
 def bytes_to_fetch(entries: Sequence[Entry]) -> int:
@@ -212,8 +206,9 @@ def listing(found: Survey, asked_buckets: bool) -> str:
     def row(entries: Sequence[Entry]) -> list[str]:
         sizes = [entry.size or 0 for entry in entries if entry.status == "present"]
         missing = sum(entry.status in ("missing", "damaged") for entry in entries)
-        to_fetch = size(bytes_to_fetch(entries)) if asked_buckets else "?" if missing else "-"
-        return [f"{len(sizes):,}", size(sum(sizes)), f"{missing:,}", to_fetch]
+        unasked = "?" if missing else "-"
+        to_fetch = rounded_size(bytes_to_fetch(entries)) if asked_buckets else unasked
+        return [f"{len(sizes):,}", rounded_size(sum(sizes)), f"{missing:,}", to_fetch]
 
     groups = _by_group(found.entries)
     rows = [HEADINGS, *map(row, groups.values()), row(found.entries)]
