@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.lab.tools import installed
-from tests.qemu.test_rdma import PACKETS, run
+from tests.qemu.verbs_job import PACKETS, run
 
 pytestmark = [pytest.mark.qemu, pytest.mark.timeout(2400)]
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.docs.test_guides import Reader
+from tests.docs.reader import Reader
 from tests.lab.docker import DockerMachine
 from tests.lab.fixtures import started
 from tests.standins import cmaq, gchp
