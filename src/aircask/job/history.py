@@ -26,7 +26,7 @@ from aircask.job.versions import Known, Seen, Versions, changes_between
 from aircask.launch.recorder.watch import Watch
 from aircask.models import find_model
 from aircask.models.interface import Progress, RunFiles
-from aircask.models.shared.run import Run
+from aircask.models.shared.run import PARENT_FILE, Run
 
 EXPORTED = re.compile(r"\bexport +(\w+)")
 REFRESH_SECONDS = 15  # how often a running job shows that it lives
@@ -95,6 +95,8 @@ class History:
             if not (progress if self._is_command else listed.outputs):
                 return
             self._drop_stages_without_results()
+        if self._given_checkpoint():
+            return
         if not self.stages or self.stages[-1].unknown:
             yield NOTHING_KNOWN
             return
@@ -117,6 +119,8 @@ class History:
         prepared = [] if job.script else self.files.look(listed.configuration, afresh=True)
         if is_first:
             self._take_over(listed)
+            if given := self._given_checkpoint():
+                listed = replace(listed, inputs=(*listed.inputs, given))
             self._watch = self._new_watch()
         seen = self._look_again(listed)
         if self._is_command and not is_first:
@@ -219,11 +223,18 @@ class History:
         outputs = self.files.paths("outputs")
         self.files.credit_outputs(outputs, len(self.stages) - 1, False, in_a_hurry=False)
 
+    def _given_checkpoint(self) -> Path | None:
+        """That with which a command's branch or rerun begins. It is an input of the first stage."""
+        job, checkpoint = self._job, self._model.checkpoint_file(self._job)
+        is_given = not self.stages and (job.rerun or (job.rundir / PARENT_FILE).exists())
+        return checkpoint if is_given and checkpoint and checkpoint.is_file() else None
+
     def _take_over(self, listed: RunFiles) -> None:
         """What earlier jobs, and others, have left."""
         last, progress = self.stages[-1] if self.stages else None, self._progress().checkpoint
         if self._is_command:
             is_new = not progress and (not last or last.status == "completed")
+            is_new = is_new or bool(self._given_checkpoint())
             is_unseen = bool(progress) and (not last or last.end != progress)
             outputs = self.files.paths("outputs")
         else:

@@ -37,10 +37,9 @@ from aircask.job.versions import stage_of
 from aircask.launch.recorder.writer import new_record, now, record_text
 from aircask.models import find_model
 from aircask.models.interface import Ending, Segment, Span, Verdict
-from aircask.models.shared.run import STATE_FOLDER, Run
+from aircask.models.shared.run import PARENT_FILE, Run
 from aircask.plan.mpi import MPIS
 
-PARENT_FILE = Path(STATE_FOLDER, "parent.json")  # of a branch
 # The job knows these better than its latest launch does. All other keys are that launch's.
 OF_THE_JOB = """
     format status exit_code error started wall_seconds image options environment files rerun_of logs

@@ -23,11 +23,11 @@ from aircask.formats.record.reader import read_record
 from aircask.formats.record.types import Parent
 from aircask.formats.view import VIEW_FILE
 from aircask.job.reading import JOB_KEYS, parse_job, read_job
-from aircask.job.record import PARENT_FILE
 from aircask.models import find_model
 from aircask.models.shared.branching import Branched, Wishes, equip_steps
 from aircask.models.shared.init_options import whole
 from aircask.models.shared.new_folder import all_or_nothing, refuse_used
+from aircask.models.shared.run import PARENT_FILE
 
 JOB_FILE = "job.toml"
 MAX_CASES = 1000

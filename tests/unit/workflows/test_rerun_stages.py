@@ -1,16 +1,22 @@
 """A rerun repeats each stage under its own set-up. The views are real, and the ranks stand-ins."""
 
+import json
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from aircask.base.errors import AircaskError
+from aircask.formats.record.differences import with_unknowns
 from aircask.formats.record.reader import read_record
+from aircask.formats.record.types import as_document
 from aircask.job.confined import ask_where_it_runs
 from aircask.job.reading import read_job
 from aircask.launch.view import stages
+from aircask.models.shared.branching import Wishes
+from aircask.workflows.branch import Case, make_branches
 from aircask.workflows.rerun import finding, start
 
 from tests.standins import cmaq, gchp
@@ -25,6 +31,7 @@ from tests.support.histories import (
     edit,
     gchp_jobs,
 )
+from tests.support.jobs import toml
 from tests.support.reruns import everything, rerun
 
 pytestmark = pytest.mark.skipif(
@@ -159,3 +166,58 @@ def test_a_copy_that_would_write_the_originals_files_is_refused(alone, copied):
     record = cmaq_jobs(alone).submit(read_job(copied / "job.toml"))
     assert f"this is a copy of {alone.case.home}" in record.error
     assert str(alone.case.home) not in str(record.files.outputs)
+
+
+def counting_job(folder):
+    """Each run adds a line to its checkpoint, so its result shows where it began."""
+    folder.mkdir()
+    (folder / "count.sh").write_text("echo step >>saved; cp saved result")
+    keys = {"model": "command", "image": "a", "nodes": 1, "ranks_per_node": 1}
+    resume = {"checkpoint": "saved", "result": "result"}
+    (folder / "job.toml").write_text(toml(keys | {"command": ["sh", "count.sh"], "resume": resume}))
+    return read_job(folder / "job.toml")
+
+
+def repeat_command(job):
+    return command_jobs().submit(job).status
+
+
+@pytest.mark.parametrize("first_try", [None, "exit 3", "exit 9"])
+def test_a_branch_of_a_command_is_repeated_from_the_checkpoint_it_was_given(tmp_path, first_try):
+    parent, jobs = counting_job(tmp_path / "parent"), command_jobs()
+    jobs.submit(parent)
+    (branch,) = make_branches(parent, [Case(tmp_path / "branch", Wishes())])
+    if first_try:  # it fails, or is killed
+        (tmp_path / "branch/count.sh").write_text(first_try)
+        jobs.submit(branch.job)
+        shutil.copy(tmp_path / "parent/count.sh", tmp_path / "branch")
+    assert jobs.warnings(branch.job) == []
+    record = jobs.submit(branch.job)
+    assert [stage.unknown for stage in record.stages] == [""]
+
+    again = repeated(record, tmp_path / "again", repeat_command)
+    assert (tmp_path / "again/result").read_text() == "step\nstep\n"
+    assert [one.name for one in with_unknowns(record, again) if one.effect != "none"] == []
+
+    (kept := tmp_path / "kept").mkdir()
+    shutil.copy(tmp_path / "parent/saved", kept)
+    (tmp_path / "parent/saved").write_text("gone\n")
+    refused = rerun(record.source, "--image=any", "--dry-run", "--into", tmp_path / "no")
+    assert (refused.exit_code, "began from a saved that is no" in refused.stderr) == (1, True)
+    repeated(record, tmp_path / "third", repeat_command, "--data-root", kept)
+    assert (tmp_path / "third/result").read_text() == "step\nstep\n"
+
+
+def test_a_command_that_went_on_from_a_run_by_hand_is_not_repeated_from_nothing(tmp_path):
+    job = counting_job(tmp_path / "run")
+    (job.rundir / "saved").write_text("by hand\n")
+    record = command_jobs().submit(job)
+    refused = rerun(record.source, "--image=any", "--dry-run", "--into", tmp_path / "no")
+    assert (refused.exit_code, "run by hand" in refused.stderr) == (1, True)
+    repeated(record, tmp_path / "again", repeat_command, "--last-set-up")
+    assert (tmp_path / "again/result").read_text() == "step\n"
+
+    # As release 0.1.0 recorded it.
+    record.source.write_text(json.dumps(as_document(replace(record, stages=[]))))
+    warned = rerun(record.source, "--image=any", "--dry-run", "--into", tmp_path / "no")
+    assert (warned.exit_code, "first steps ran in earlier jobs" in warned.output) == (0, True)

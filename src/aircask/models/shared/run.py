@@ -15,6 +15,7 @@ from aircask.host.workplace import MAX_LINK_HOPS, folders_on_the_way
 from aircask.plan.parts import MIXED_FOLDERS, bindable_top
 
 STATE_FOLDER = ".aircask"
+PARENT_FILE = Path(STATE_FOLDER, "parent.json")  # of a branch
 
 SHARED_WITH_THE_CONTAINER = ("/dev", "/proc", "/sys")
 # `aircask run` shows the top folder. Naming one this far below it also wakes an automounter.

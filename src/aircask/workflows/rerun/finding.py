@@ -138,7 +138,7 @@ def find_inputs(record: Record, roots: Sequence[Path]) -> tuple[list[Found], lis
         sources |= {n: path for n, path in tried.items() if sums.get(path) == files[n].sha256}
 
     found = [Found(files[n], path) for n, path in sorted(sources.items())]
-    lost = [_lost(file, places[n]) for n, file in enumerate(files) if n not in sources]
+    lost = [_lost(record, file, places[n]) for n, file in enumerate(files) if n not in sources]
     checks = [*_first_few(lost, "are missing or changed"), *_verified(found)]
     for file in (file for file in settings if WITHHELD in (file.text or "")):
         among = [*data.places_of(file), *_own_places(record, file)]
@@ -168,7 +168,8 @@ def _own_places(record: Record, file: File) -> list[Path]:
     if file.size is None and not file.sha256:  # nothing would show another to be the wrong one
         return _files([record.source.parent / file.path])
     beside, recorded = record.source.parent, Path(record.workdir or record.source.parent, file.path)
-    return _files([*record.places_of(file), recorded, beside / recorded.name])
+    in_parent = [Path(record.parent.path, file.path)] if record.parent else []
+    return _files([*record.places_of(file), recorded, beside / recorded.name, *in_parent])
 
 
 def _files(places: Sequence[Path]) -> list[Path]:
@@ -181,7 +182,17 @@ def _fits(file: File, path: Path) -> bool:
     return False
 
 
-def _lost(file: File, places: Sequence[Path]) -> Check:
+def _is_where_it_began(record: Record, file: File) -> bool:
+    match record.job:
+        case {"resume": {"checkpoint": str(name)}} if record.stages and record.stages[0].start:
+            return Path(name) == Path(file.path)
+    return False
+
+
+def _lost(record: Record, file: File, places: Sequence[Path]) -> Check:
+    if _is_where_it_began(record, file):
+        detail = f"the run began from a {file.path} that is no longer here"
+        return Check("input", "fail", detail, "Name a folder that has a copy with --data-root.")
     if file.overwritten:
         detail = f"the run overwrote {file.path}, and what it held before is not here"
         return Check("input", "warn", detail, "If the program read it, the numbers will differ.")

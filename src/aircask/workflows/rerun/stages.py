@@ -13,13 +13,14 @@ LAST_SET_UP = "--last-set-up runs all of it under the last stage's set-up, unver
 def repeatable(record: Record) -> tuple[Record, list[Check]]:
     """The record with each stage ending by itself where it was seen to end."""
     checks = []
-    has_results = any(file.stage == 0 for file in record.files.outputs)
+    is_command = record.model == "command"  # whose checkpoint the next stage has overwritten
+    has_results = is_command or any(file.stage == 0 for file in record.files.outputs)
     if len(record.stages) > 1 and record.stages[0].unknown and not has_results:
         # All that it left is an input of the next.
         record = record.changed(stages=record.stages[1:], files=_sooner(record.files, 1))
-    if not record.stages and record.segments and record.segments[0].days_before:
+    if not record.stages and (part := _part_of_earlier_jobs(record)):
         detail = (
-            f"its first {record.segments[0].days_before:g} days ran in earlier jobs, whose set-up "
+            f"its first {part} ran in earlier jobs, whose set-up "
             "it does not hold. They are repeated under the last job's, which is not verified"
         )
         checks.append(Check("record", "warn", detail))
@@ -38,6 +39,13 @@ def repeatable(record: Record) -> tuple[Record, list[Check]]:
         detail = f"{counted(len(record.stages), 'job')} in turn, each under its recorded set-up"
         checks.append(Check("stages", "ok", detail))
     return record, checks
+
+
+def _part_of_earlier_jobs(record: Record) -> str:
+    if record.segments and record.segments[0].days_before:
+        return f"{record.segments[0].days_before:g} days"
+    went_on = record.model == "command" and record.attempts and record.attempts[0].progress
+    return "steps" if went_on else ""
 
 
 def under_the_last_set_up(record: Record) -> tuple[Record, list[Check]]:
