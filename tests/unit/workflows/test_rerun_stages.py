@@ -1,11 +1,13 @@
 """A rerun repeats each stage under its own set-up. The views are real, and the ranks stand-ins."""
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from aircask.base.errors import AircaskError
@@ -171,7 +173,7 @@ def test_a_copy_that_would_write_the_originals_files_is_refused(alone, copied):
 def counting_job(folder):
     """Each run adds a line to its checkpoint, so its result shows where it began."""
     folder.mkdir()
-    (folder / "count.sh").write_text("echo step >>saved; cp saved result")
+    (folder / "count.sh").write_text("$FAULT; echo step >>saved; cp saved result")
     keys = {"model": "command", "image": "a", "nodes": 1, "ranks_per_node": 1}
     resume = {"checkpoint": "saved", "result": "result"}
     (folder / "job.toml").write_text(toml(keys | {"command": ["sh", "count.sh"], "resume": resume}))
@@ -188,9 +190,8 @@ def test_a_branch_of_a_command_is_repeated_from_the_checkpoint_it_was_given(tmp_
     jobs.submit(parent)
     (branch,) = make_branches(parent, [Case(tmp_path / "branch", Wishes())])
     if first_try:  # it fails, or is killed
-        (tmp_path / "branch/count.sh").write_text(first_try)
-        jobs.submit(branch.job)
-        shutil.copy(tmp_path / "parent/count.sh", tmp_path / "branch")
+        with mock.patch.dict(os.environ, FAULT=first_try):
+            assert jobs.submit(branch.job).status != "completed"
     assert jobs.warnings(branch.job) == []
     record = jobs.submit(branch.job)
     assert [stage.unknown for stage in record.stages] == [""]

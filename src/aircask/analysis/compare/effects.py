@@ -185,7 +185,7 @@ def _series_in(
     if not kinds:
         raise InputError(
             f"no output of {run} has {names[0]} on a grid and with its times",
-            "Name another with --variable. `ncdump -h` lists them.",
+            "Name one with --variable whose first dimension is time. `ncdump -h` lists them.",
         )
     return kinds
 
