@@ -10,6 +10,7 @@ import archspec.cpu
 
 from aircask.base.credentials import Censor
 from aircask.base.errors import AircaskError, Check, caught, failed
+from aircask.base.groups import grouped
 from aircask.base.words import counted, some
 from aircask.formats.instance import Instance, find_instance, machine_of
 from aircask.formats.job import Job
@@ -53,7 +54,7 @@ def check_job(job: Job, here: bool = False) -> tuple[list[Check], Image | None]:
     in_folders = partial(_check_folders, image, is_one_machine=here and job.nodes == 1)
     checks += caught("rerun", lambda: ask_where_it_runs(in_folders, job))
     # One unreadable file stops several of these in the same words.
-    return list({(c.status, c.detail): c for c in checks}.values()), image
+    return [same[0] for same in grouped(checks, lambda c: (c.status, c.detail)).values()], image
 
 
 def _hosts(job: Job) -> Iterator[Check]:

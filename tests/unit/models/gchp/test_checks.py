@@ -180,3 +180,8 @@ def test_files_saved_on_windows_give_the_same_findings(case, findings):
         path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     assert (findings(), findings("ok")) == ("", clean)
     assert "ExtData.rc has a byte-order mark or CR line ends" in findings("warn")
+
+
+def test_a_fault_that_stops_several_checks_bears_the_name_of_the_first(case, findings):
+    (case.folder / "cap_restart").unlink()
+    assert [line.partition(":")[0] for line in findings().split("\n")] == ["dates"]
