@@ -274,8 +274,8 @@ class Attempt:
             first_error = errors[0] if is_the_cause else model.read_logs(run, segment)
             detail = "\n".join(filter(None, (verdict.detail, first_error)))
             outcome = Outcome("failed", detail, ending.exit_code or 1)
-            if not segment.log and any(launch.exit_code for launch in ending.launches):
-                debug_log.forget()
+        if not segment.log and any(launch.exit_code for launch in ending.launches):
+            debug_log.forget()
         record.end_segment(ending, replace(verdict, detail=outcome.detail), outcome.status)
         return outcome
 
