@@ -3,13 +3,17 @@
 The lab puts the line that queues a script from standard input in IN_JOB_SUBMIT.
 """
 
+import ctypes
 import json
 import os
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def ask(command):
@@ -37,7 +41,13 @@ def serve(door):
         command, environ, folder = json.loads(line.makefile().readline())
         streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
         environ = {**os.environ, **environ}
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
         status = subprocess.call(command, env=environ, cwd=folder, umask=0o022, **streams)
+        # The end of a job kills its processes at once. As under a batch script with more lines,
+        # those of a command that was killed have time to clear up.
+        with suppress(ChildProcessError):
+            while status < 0:
+                os.wait()
         line.sendall(bytes([status if status >= 0 else 128 - status]))
 
 

@@ -117,7 +117,7 @@ def test_a_rank_that_dies_before_the_last_has_started_always_ends_the_run(site):
     [
         ("mpirun-in-slurm", "^(prterun|mpirun) "),
         pytest.param("user", "^(prterun|mpirun) ", marks=pytest.mark.slow),
-        pytest.param("srun", "^srun .*--cpu-bind=none", marks=pytest.mark.slow),
+        pytest.param("srun", "^srun .*--input=0", marks=pytest.mark.slow),
     ],
     indirect=["site"],
 )
@@ -155,6 +155,18 @@ def test_nothing_survives_when_aircask_is_killed(site):
     (record,) = site.folder.glob("aircask-run.*.json")
     assert json.loads(record.read_text())["status"] == "incomplete"
     assert site.lab.leftovers(grace=10) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("site", ["pbs", "lsf-stand-in"], indirect=True)
+def test_the_next_run_clears_up_after_a_job_that_ended_under_a_run(site):
+    site.allocate = [*site.allocate, "sh", "-c", '"$@"; exit', "sh"]
+    process, send = site.start("setsid sleep 600 & echo ready; sleep 600")
+    send(signal.SIGKILL)
+    process.communicate(timeout=60)
+    site.lab.wait_idle()
+    assert site.run("true").returncode == 0
+    assert site.lab.leftovers() == []
 
 
 def test_a_second_interrupt_kills_ranks_that_ignore_the_first(machine):
