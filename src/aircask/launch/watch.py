@@ -101,6 +101,7 @@ class Watch(threading.Thread):
         self._counts = {counter: number(Path(counter)) for counter in set(counters) if counter}
         self._starting: dict[str, int] = {}  # by process id, its rank
         self._aborting: dict[int, int] = {}
+        self._aborted_unasked: set[int] = set()  # before they were told to end
         self._ended: set[int] = set()
         self._loaded: dict[tuple[str, str], set[int]] = defaultdict(set)
         self._mpis: set[tuple[str, str]] = set()
@@ -184,6 +185,8 @@ class Watch(threading.Thread):
                 self._tell(OtherMpi(rank, "the program", repr(line), ""))
             case ["aborting", _, status, *_]:
                 self._aborting[rank] = int(status) or 1  # MAPL gives 0, which is no success
+                if not (self._step / "stop").exists():
+                    self._aborted_unasked.add(rank)
                 self._tell(Abort(rank))
             case ["ended", status, how] if int(status) in (0, KILLED) and rank in self._aborting:
                 self._end(rank, self._aborting[rank], how)
@@ -200,7 +203,7 @@ class Watch(threading.Thread):
         self._ended.add(rank)
         if status == 0:
             return
-        if (self._step / "stop").exists():
+        if (self._step / "stop").exists() and rank not in self._aborted_unasked:
             self._tell(Failure(rank, status, "stopped"))
         elif how == "own":
             self._tell(Failure(rank, status, "own"))
@@ -216,6 +219,8 @@ class Watch(threading.Thread):
         self._closing = True
         os.close(self._ring)
         self.join()
+        for rank, status in self._aborting.items():  # Hydra ends before the ranks that it kills
+            self._end(rank, status, "own")
         self._opened.close()
         carried = {
             counter: after - before

@@ -158,6 +158,17 @@ def test_how_a_rank_ended(tmp_path, lines, stop, failure):
     assert node.close()[1] == [*aborts, Failure(1, *failure)]
 
 
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_rank_that_aborted_is_the_cause_however_late_its_end_is_seen(tmp_path, has_ended):
+    node = Node(tmp_path, 2)
+    node.write(1, "aborting", 1, 7)
+    assert node.next() == Abort(1)
+    (tmp_path / "stop").touch()  # for the end of another rank, which the launcher killed first
+    if has_ended:
+        node.pipes[1].close()
+    assert node.close()[1] == [Failure(1, 7, "own")]
+
+
 def test_only_a_rank_counts_as_asking_for_pmi(tmp_path):
     node = Node(tmp_path, 2)
     address = (tmp_path / "pmi").read_text().strip()
