@@ -20,6 +20,7 @@ from aircask.job.reading import parse_job
 from aircask.launch.agent import Agent
 from aircask.plan.facts import Facts
 from aircask.plan.host_mpi import require_replaceable
+from aircask.plan.mpi.hosted import HOSTED
 from aircask.plan.parts import INJECTED
 from aircask.plan.rendering import plan_step
 from aircask.plan.run import plan_run, with_mendings
@@ -126,6 +127,12 @@ def test_intel_mpi_on_the_images_libfabric(intel):
     plan = planned(intel, netstack="image")
     assert LIBFABRIC not in bound(plan)
     assert values(plan.settings)["I_MPI_OFI_LIBRARY"] == f"/opt/aircask/view/lib/{LIBFABRIC}"
+
+
+@pytest.mark.parametrize(("name", "value"), [("tcp", "0"), ("tcp-libfabric", "0"), ("efa", None)])
+def test_mvapich_over_tcp_does_without_the_shared_context_that_crashes(name, value):
+    settings = HOSTED["mvapich"]("4.1", LIBMPI, "").own_settings(load_fabrics("mpich")[name], "")
+    assert values(settings).get("FI_OFI_RXM_USE_SRX") == value
 
 
 def test_a_modules_variables_cannot_choose_the_network_the_cpus_or_the_pmi(intel):

@@ -65,6 +65,8 @@ class Mvapich(Hosted):
         yield Setting("MVP_CH4_NETMOD", "ofi", "it may have UCX too")
         yield Setting("MVP_ENABLE_AFFINITY", "0", "the ranks are pinned already")
         yield Setting("MVP_PMI_VERSION", None, "the plan decides it")
+        if fabric.env.get("FI_PROVIDER") == "tcp;ofi_rxm":  # ofiwg/libfabric, pull request 11652
+            yield Setting("FI_OFI_RXM_USE_SRX", "0", "with it, libfabric 2.3 can crash at a start")
 
 
 class CrayMpich(Hosted):
