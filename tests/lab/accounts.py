@@ -92,6 +92,9 @@ def remote_home(lab):
         undo.callback(shutil.rmtree, served)
         for host in (lab.login, *lab.nodes):
             as_root = {"host": host, "root": True, "check": True, "cwd": "/"}
+            # FUSE 2 mounts only on an empty folder, and earlier tests have used this home.
+            lab.run(["mount", "-t", "tmpfs", "empty", lab.home], **as_root)
+            undo.callback(lab.run, ["umount", "--lazy", lab.home], **as_root)
             lab.run(["bindfs", *traits, served, lab.home], **as_root)
             undo.callback(lab.run, ["umount", "--lazy", lab.home], **as_root)
         yield served

@@ -170,7 +170,7 @@ def test_the_program_clears_up_when_it_is_told_to_end(launch):
         ("data --rows", 2, "--rows needs a value"),
         ("--fast data", 2, "--fast is not an option"),
         ("--rows 99999 --columns 99999 data", 2, "more than 2^28 cells"),
-        ("--columns 1 data", 2, "too few rows or columns"),
+        ("--rows 1 data", 2, "too few rows or columns"),
         ("--output none/x data", 2, "No such file or directory"),
         ("none", 1, "in none: No such file or directory"),
     ],
