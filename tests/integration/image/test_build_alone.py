@@ -19,7 +19,7 @@ from aircask.image.progress import Progress
 from aircask.image.runtime import find_apptainer
 
 from tests.lab.accounts import debian_proxy, remote_home, without_builders
-from tests.lab.registry import free_port, registry  # noqa: F401
+from tests.lab.registry import free_port, lab_registry, registry  # noqa: F401
 from tests.support.image_files import differences, manifest_in
 
 # ruff: noqa: F811  (fixtures are arguments)
@@ -236,7 +236,7 @@ NEVER_THE_SAME = re.compile(
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_an_ordinary_user_builds_in_batch_jobs_and_runs_on_two_nodes(
-    lab, image, aircask, registry, tmp_path
+    lab, image, aircask, lab_registry, tmp_path
 ):
     options = "mpi --stack debian --base bootstrap --json"
     with without_builders(lab), debian_proxy(lab) as proxy, remote_home(lab) as home:
@@ -266,9 +266,8 @@ def test_an_ordinary_user_builds_in_batch_jobs_and_runs_on_two_nodes(
         assert len(kept) < 150
         assert {stat.S_IFMT(path.lstat().st_mode) for path in kept} == {stat.S_IFREG, stat.S_IFDIR}
 
-        with registry.serving_in(lab, lab.login):
-            run(["aircask", "push", built["oci_image"], registry.docker("alone:1")], check=True)
-        pulled = aircask("inspect", registry.docker("alone:1"), "--json", timeout=1200)
+        run(["aircask", "push", built["oci_image"], lab_registry.docker("alone:1")], check=True)
+        pulled = aircask("inspect", lab_registry.docker("alone:1"), "--json", timeout=1200)
         assert '"engine": "apptainer"' in pulled.stdout, pulled.stderr
 
         unlike, rewritten = differences(image, home / "node1.sif", tmp_path)

@@ -334,15 +334,14 @@ def test_an_image_without_ipm_is_refused_before_the_queue_and_before_the_run(
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1000)
 def test_tune_recovers_from_a_bad_algorithm_unless_the_rules_are_hidden(lab, image):
     """This one is timed, but the bad start is tens of times slower."""
     folder = lab.workdir()
     tune = f"aircask tune {lab.share(image)} -n 2 --unpinned --seconds 40"
-    hidden = f"OMPI_MCA_coll_adapt_priority=100 OMPI_MCA_coll_adapt_bcast_segment_size=64 {tune}"
-    lines = [f"{tune} -o tuning.json", f"{hidden} -o hidden.json || echo $? >status"]
-    # On a busy machine, one round of such small segments outlasts the usual wait.
-    done = in_allocation(lab, folder, lines, BAD_START | {"AIRCASK_TIMEOUT": "800"})
+    # Not smaller: with 2,048 segments to a message, Open MPI 5.0.7's adapt can stall for good.
+    hidden = "OMPI_MCA_coll_adapt_priority=100 OMPI_MCA_coll_adapt_bcast_segment_size=32768"
+    lines = [f"{tune} -o tuning.json", f"{hidden} {tune} -o hidden.json || echo $? >status"]
+    done = in_allocation(lab, folder, lines, BAD_START)
     broadcasts = [p for p in read(folder / "tuning.json")["sizes"] if p["operation"] == "broadcast"]
     assert broadcasts[-1]["chosen"]
     assert broadcasts[-1]["default_us"] > 5 * broadcasts[-1]["best_us"]
