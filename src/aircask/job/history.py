@@ -7,6 +7,7 @@ other run's record can take its place, and each job's record shows all of it.
 import json
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,14 +20,14 @@ from aircask.base.access import is_closed
 from aircask.base.credentials import Censor
 from aircask.base.errors import AircaskError, tolerated
 from aircask.base.output import say
-from aircask.base.paths import write_atomically
+from aircask.base.paths import replacing, write_atomically
 from aircask.formats.job import Job
 from aircask.formats.record.types import Stage, Status, as_document
 from aircask.job.versions import Known, Seen, Versions, changes_between
 from aircask.launch.recorder.watch import Watch
 from aircask.models import find_model
 from aircask.models.interface import Progress, RunFiles
-from aircask.models.shared.run import PARENT_FILE, Run
+from aircask.models.shared.run import BEGAN_FROM, PARENT_FILE, Run
 
 EXPORTED = re.compile(r"\bexport +(\w+)")
 REFRESH_SECONDS = 15  # how often a running job shows that it lives
@@ -120,6 +121,7 @@ class History:
         if is_first:
             self._take_over(listed)
             if given := self._given_checkpoint():
+                self._keep(given)
                 listed = replace(listed, inputs=(*listed.inputs, given))
             self._watch = self._new_watch()
         seen = self._look_again(listed)
@@ -229,12 +231,22 @@ class History:
         is_given = not self.stages and (job.rerun or (job.rundir / PARENT_FILE).exists())
         return checkpoint if is_given and checkpoint and checkpoint.is_file() else None
 
+    def _keep(self, checkpoint: Path) -> None:
+        """For a rerun, since the program replaces it, and so does a parent that goes on."""
+        copy = self._job.rundir / BEGAN_FROM / checkpoint.name
+        try:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(copy, [checkpoint]) as partial:
+                shutil.copyfile(checkpoint, partial)
+        except OSError as error:
+            say(f"warning: cannot keep a copy of {checkpoint.name} for reruns: {error.strerror}")
+
     def _take_over(self, listed: RunFiles) -> None:
         """What earlier jobs, and others, have left."""
         last, progress = self.stages[-1] if self.stages else None, self._progress().checkpoint
         if self._is_command:
-            is_new = not progress and (not last or last.status == "completed")
-            is_new = is_new or bool(self._given_checkpoint())
+            is_from_nothing = not progress and (not last or last.status == "completed")
+            is_new = is_from_nothing or bool(self._given_checkpoint())
             is_unseen = bool(progress) and (not last or last.end != progress)
             outputs = self.files.paths("outputs")
         else:

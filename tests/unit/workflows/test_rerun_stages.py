@@ -196,17 +196,38 @@ def test_a_branch_of_a_command_is_repeated_from_the_checkpoint_it_was_given(tmp_
     record = jobs.submit(branch.job)
     assert [stage.unknown for stage in record.stages] == [""]
 
+    (tmp_path / "parent/saved").write_text("the parent has gone on\n")
     again = repeated(record, tmp_path / "again", repeat_command)
     assert (tmp_path / "again/result").read_text() == "step\nstep\n"
     assert [one.name for one in with_unknowns(record, again) if one.effect != "none"] == []
 
-    (kept := tmp_path / "kept").mkdir()
-    shutil.copy(tmp_path / "parent/saved", kept)
-    (tmp_path / "parent/saved").write_text("gone\n")
+    kept = (tmp_path / "branch/.aircask/began-from").rename(tmp_path / "kept")
+    repeated(again, tmp_path / "once more", repeat_command)
+    assert (tmp_path / "once more/result").read_text() == "step\nstep\n"
     refused = rerun(record.source, "--image=any", "--dry-run", "--into", tmp_path / "no")
     assert (refused.exit_code, "began from a saved that is no" in refused.stderr) == (1, True)
     repeated(record, tmp_path / "third", repeat_command, "--data-root", kept)
     assert (tmp_path / "third/result").read_text() == "step\nstep\n"
+
+
+def test_the_copy_of_a_private_checkpoint_is_private(tmp_path):
+    parent, jobs = counting_job(tmp_path / "parent"), command_jobs()
+    jobs.submit(parent)
+    (tmp_path / "parent/saved").chmod(0o600)
+    (branch,) = make_branches(parent, [Case(tmp_path / "branch", Wishes())])
+    jobs.submit(branch.job)
+    assert (tmp_path / "branch/.aircask/began-from/saved").stat().st_mode & 0o077 == 0
+
+
+def test_a_branch_runs_if_its_checkpoint_cannot_be_kept_and_is_repeated_from_the_parents(tmp_path):
+    parent, jobs = counting_job(tmp_path / "parent"), command_jobs()
+    jobs.submit(parent)
+    (branch,) = make_branches(parent, [Case(tmp_path / "branch", Wishes())])
+    (tmp_path / "branch/.aircask/began-from").touch()
+    record = jobs.submit(branch.job)
+    assert (record.status, "cannot keep a copy of saved" in jobs.log) == ("completed", True)
+    repeated(record, tmp_path / "again", repeat_command)
+    assert (tmp_path / "again/result").read_text() == "step\nstep\n"
 
 
 def test_a_command_that_went_on_from_a_run_by_hand_is_not_repeated_from_nothing(tmp_path):
@@ -218,7 +239,7 @@ def test_a_command_that_went_on_from_a_run_by_hand_is_not_repeated_from_nothing(
     repeated(record, tmp_path / "again", repeat_command, "--last-set-up")
     assert (tmp_path / "again/result").read_text() == "step\n"
 
-    # As release 0.1.0 recorded it.
+    # Release 0.1.0 recorded no stages.
     record.source.write_text(json.dumps(as_document(replace(record, stages=[]))))
     warned = rerun(record.source, "--image=any", "--dry-run", "--into", tmp_path / "no")
     assert (warned.exit_code, "first steps ran in earlier jobs" in warned.output) == (0, True)

@@ -16,6 +16,7 @@ from aircask.plan.parts import MIXED_FOLDERS, bindable_top
 
 STATE_FOLDER = ".aircask"
 PARENT_FILE = Path(STATE_FOLDER, "parent.json")  # of a branch
+BEGAN_FROM = Path(STATE_FOLDER, "began-from")  # has a copy of the checkpoint that it was given
 
 SHARED_WITH_THE_CONTAINER = ("/dev", "/proc", "/sys")
 # `aircask run` shows the top folder. Naming one this far below it also wakes an automounter.

@@ -18,6 +18,7 @@ from aircask.image.reading import Image, open_image
 from aircask.image.registry.reference import is_reference, parse_reference
 from aircask.launch.recorder.files import MAX_TEXT_BYTES
 from aircask.launch.recorder.watch import is_on_the_host
+from aircask.models.shared.run import BEGAN_FROM
 
 MAX_FOLDERS_SEARCHED = 20_000
 MOST_NAMED = 20
@@ -168,8 +169,12 @@ def _own_places(record: Record, file: File) -> list[Path]:
     if file.size is None and not file.sha256:  # nothing would show another to be the wrong one
         return _files([record.source.parent / file.path])
     beside, recorded = record.source.parent, Path(record.workdir or record.source.parent, file.path)
-    in_parent = [Path(record.parent.path, file.path)] if record.parent else []
-    return _files([*record.places_of(file), recorded, beside / recorded.name, *in_parent])
+    places = [*record.places_of(file), recorded, beside / recorded.name]
+    if _is_where_it_began(record, file):
+        places += record.places_of(File(str(BEGAN_FROM / recorded.name)))
+    if record.parent:
+        places.append(Path(record.parent.path, file.path))
+    return _files(places)
 
 
 def _files(places: Sequence[Path]) -> list[Path]:

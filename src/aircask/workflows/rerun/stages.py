@@ -13,10 +13,7 @@ LAST_SET_UP = "--last-set-up runs all of it under the last stage's set-up, unver
 def repeatable(record: Record) -> tuple[Record, list[Check]]:
     """The record with each stage ending by itself where it was seen to end."""
     checks = []
-    is_command = record.model == "command"  # whose checkpoint the next stage has overwritten
-    has_results = is_command or any(file.stage == 0 for file in record.files.outputs)
-    if len(record.stages) > 1 and record.stages[0].unknown and not has_results:
-        # All that it left is an input of the next.
+    if len(record.stages) > 1 and record.stages[0].unknown and _first_left_only_inputs(record):
         record = record.changed(stages=record.stages[1:], files=_sooner(record.files, 1))
     if not record.stages and (part := _part_of_earlier_jobs(record)):
         detail = (
@@ -39,6 +36,11 @@ def repeatable(record: Record) -> tuple[Record, list[Check]]:
         detail = f"{counted(len(record.stages), 'job')} in turn, each under its recorded set-up"
         checks.append(Check("stages", "ok", detail))
     return record, checks
+
+
+def _first_left_only_inputs(record: Record) -> bool:
+    """Never so for a command, whose checkpoint the next stage has overwritten."""
+    return record.model != "command" and all(file.stage != 0 for file in record.files.outputs)
 
 
 def _part_of_earlier_jobs(record: Record) -> str:
