@@ -61,7 +61,7 @@ def test_a_job_that_is_ended_leaves_nothing_running_and_goes_on(aircask, folder,
         wait_for((folder / "rank").exists)
         refused = aircask(*submit, cwd=folder)
         os.killpg(first.pid, number)  # as a terminal does
-        assert first.communicate()[1].count("the debug log is") <= 1
+        assert first.communicate()[1].count("the debug log is") == 1
     assert (refused.returncode, "is using" in refused.stdout) == (1, True)
     assert first.returncode == {signal.SIGINT: 130, signal.SIGKILL: -9}[number]
     wait_for(lambda: not living(int((folder / "rank").read_text())))
