@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from aircask.base.errors import InputError
@@ -32,6 +32,8 @@ class View:
     needed: Sequence[Path] = ()  # for an automounter to mount before the view is made
     unfilled: Sequence[Path] = ()  # files that were written with a part withheld
     whole: Sequence[Path] = ()  # the other files from the record, whose modes are its own
+    # For a script that was reached through a link, that name. It may read its own $cwd.
+    scripts: Mapping[Path, Path] = field(default_factory=dict)
 
     def inside(self, place: Path) -> Path:
         """The name that a file of the rerun's folder has in the view."""
@@ -52,6 +54,7 @@ class View:
             "hidden": self.hidden and own(self.hidden),
             "unfilled": list(map(own, self.unfilled)),
             "whole": list(map(own, self.whole)),
+            "scripts": {own(place): name for place, name in self.scripts.items()},
         }
         return json.dumps(keys, indent=1, default=str) + "\n"
 
@@ -106,6 +109,8 @@ def _read(file: Path, top: Path | None) -> View:
         shown, needed = (list(map(Path, keys[key])) for key in ("shown", "needed"))
         hidden = keys["hidden"] and top / keys["hidden"]
         unfilled, whole = ([top / name for name in keys[key]] for key in ("unfilled", "whole"))
-        return View(top, Path(keys["workdir"]), folders, shown, hidden, needed, unfilled, whole)
+        scripts = {top / own: Path(name) for own, name in keys.get("scripts", {}).items()}
+        workdir = Path(keys["workdir"])
+        return View(top, workdir, folders, shown, hidden, needed, unfilled, whole, scripts)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{file} is damaged", MAKE_AGAIN) from None

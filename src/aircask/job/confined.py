@@ -20,8 +20,10 @@ def view_for(job: Job) -> View | None:
 
 def as_seen_inside(job: Job, view: View) -> Job:
     def inside(path: Path) -> Path:
-        is_own = path.is_relative_to(job.rundir)
-        return view.inside(view.top / path.relative_to(job.rundir)) if is_own else path
+        if not path.is_relative_to(job.rundir):
+            return path
+        place = view.top / path.relative_to(job.rundir)
+        return view.scripts.get(place) or view.inside(place)
 
     return job.changed(
         rundir=view.workdir,

@@ -89,6 +89,30 @@ def test_cmaq_days_run_under_the_factor_and_inputs_that_they_had(alone, tmp_path
         assert next(filter(Path.is_file, again.places_of(file))).is_relative_to(tmp_path / "again")
 
 
+@pytest.fixture
+def beyond_tmp():
+    """A view has a /tmp of its own."""
+    with tempfile.TemporaryDirectory(dir=Path.home()) as folder:
+        yield Path(folder)
+
+
+@pytest.mark.parametrize("place", ["beyond_tmp", pytest.param("tmp_path", marks=pytest.mark.slow)])
+def test_a_script_behind_a_link_is_repeated_under_that_name(alone, tmp_path, request, place):
+    """A user's script took its year from a part of $cwd."""
+    case = alone.case.edit('"2019-01-02"', '"2018-12-31"')
+    (link := request.getfixturevalue(place) / "2016base").symlink_to(case.home)
+    if place == "beyond_tmp":
+        case.edit(" set VRSN ", f' if ( "$cwd" !~ {link}/* ) exit 1\n set VRSN ')
+    (rundir := tmp_path / "job").mkdir()
+    job = case.job.changed(rundir=rundir, script=link / case.script.relative_to(case.home))
+    record = cmaq_jobs(alone).submit(job)
+    assert record.status == "completed", record.error
+    before = everything(case.home)
+    again = repeated(record, tmp_path / "again", repeat_cmaq)
+    assert sorted(results(again).values()) == sorted(results(record).values())
+    assert everything(case.home) == before
+
+
 @pytest.mark.slow
 def test_a_stage_that_was_cut_short_ends_where_it_did(alone, tmp_path):
     after_day(alone, "2018-12-31", lambda: edit(alone.case.home / DESID, ",1.,", ",2.,"))

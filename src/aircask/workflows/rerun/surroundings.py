@@ -47,7 +47,26 @@ class Surroundings:
         outermost = (path for path in self._shown if self._shown.isdisjoint(path.parents))
         hidden = places.outside if places.outside in self._tree.folders else None
         shown, needed = sorted(outermost), sorted(self._needed)
-        return View(places.top, places.workdir, places.folders, shown, hidden, needed)
+        scripts = dict(self._linked_scripts())
+        return View(
+            places.top, places.workdir, places.folders, shown, hidden, needed, scripts=scripts
+        )
+
+    def _linked_scripts(self) -> Iterator[tuple[Path, Path]]:
+        """The places and recorded names of those outside the run directory."""
+        places = self._places
+        for job in filter(None, (self._record.job, *(one.job for one in self._record.stages))):
+            script = Path(str(job.get("script", "")))
+            if not script.is_absolute() or ".." in script.parts or "\0" in str(script):
+                continue
+            place, links = places.place(places.name(str(script))), _links_to(script.parent)
+            if links and place.is_relative_to(places.outside) and all(map(self._is_seen, links)):
+                yield place, script
+
+    def _is_seen(self, link: Path) -> bool:
+        if self._places.covering(link):
+            return self._places.place(link) in self._tree.leaves
+        return not any(folder in link.parents for folder in OPEN_TO_ALL)
 
     def link(self, place: Path, source: Path) -> None:
         """One that leads to the source both inside the view and outside."""
@@ -89,8 +108,7 @@ class Surroundings:
         named = (path for job in jobs for path in (Path(job.image), job.host_prefix, job.host_mpi))
         paths = [*_own_software(), *filter(None, named)]
         for path in filter(os.path.exists, paths):
-            links = (one for one in (path, *path.parents) if one.is_symlink())
-            for name in (*(link.parent.resolve() / link.name for link in links), path.resolve()):
+            for name in (*_links_to(path), path.resolve()):
                 place = self._places.place(name)
                 if not self._places.covering(name):
                     self._show(name, with_neighbours=False)
@@ -167,6 +185,12 @@ class Surroundings:
                 tree.add(place, Copy.of(name))
             else:
                 self.link(place, name)
+
+
+def _links_to(path: Path) -> list[Path]:
+    """Those among its parts, each by its own real name."""
+    links = filter(os.path.islink, (path, *path.parents))
+    return [link.parent.resolve() / link.name for link in links]
 
 
 def _is_small(file: Path) -> bool:
