@@ -17,6 +17,8 @@ def sources():
 def real(request, sources, lab):
     """The paths that it names are links into the lab, for as long as the test lasts."""
     script = SCRIPTS[request.param]
+    if not (sources / script.file).exists():
+        pytest.skip(f"AIRCASK_CMAQ_SCRIPTS does not name a folder with {script.file}")
     for link in map(Path, script.elsewhere):
         if os.path.lexists(link):
             pytest.skip(f"the script writes to {link}, which this machine has already")

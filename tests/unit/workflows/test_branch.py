@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -291,25 +292,27 @@ def test_what_a_branch_of_cmaq_refuses(tmp_path, wishes, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("name", [name for name in SCRIPTS if name != "arguments"])
 def test_a_real_script_is_branched_with_all_its_inputs_and_none_of_its_outputs(name, tmp_path):
-    """With the folders of its author's machine moved into one of the test's."""
+    """With the folders of its author's machine moved into one of the test's.
+
+    The script with arguments cannot be moved, since it takes its year from its folder's name.
+    """
     real, sources = SCRIPTS[name], Path(os.environ.get("AIRCASK_CMAQ_SCRIPTS", "/none"))
     if not (sources / real.file).exists():
         pytest.skip(f"AIRCASK_CMAQ_SCRIPTS does not name a folder with {real.file}")
 
     def moved(text):
-        return re.sub(
-            "|".join(real.elsewhere) or "$^", lambda top: f"{tmp_path}/machine{top[0]}", text
-        )
+        for top in real.elsewhere:
+            text = text.replace(top, f"{tmp_path}/machine{top}")
+        return text
 
     (own := tmp_path / "sources" / real.file).parent.mkdir(parents=True)
     for file in (sources / real.file).parent.glob("*.csh"):
         own.with_name(file.name).write_text(moved(file.read_text(errors="replace")))
     places = {"folder": moved(real.folder), "home": moved(real.home), "elsewhere": ()}
-    real = type(real)(
-        **vars(real) | places | {"files": {moved(k): v for k, v in real.files.items()}}
-    )
+    files = {moved(path): text for path, text in real.files.items()}
+    real = replace(real, files=files, **places)
     (folder := tmp_path / "run").mkdir()
 
     def write(**keys):
