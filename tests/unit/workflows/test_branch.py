@@ -318,7 +318,9 @@ def test_a_real_script_is_branched_with_all_its_inputs_and_none_of_its_outputs(n
     def write(**keys):
         (folder / "job.toml").write_text(toml({"image": "cmaq.sif", **keys}))
 
-    _, days = install(real, tmp_path / "sources", SimpleNamespace(folder=folder, write=write))
+    install(real, tmp_path / "sources", SimpleNamespace(folder=folder, write=write))
+    # Afresh, since the inputs that now exist decide which others are read.
+    days = Script(read_job(folder / "job.toml")).forecast().days
     for file in map(Path, days[0].restarts.values()):
         file.parent.mkdir(parents=True, exist_ok=True)
         write_header(file, days[0].span[1], records=1)
