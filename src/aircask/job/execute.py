@@ -28,7 +28,7 @@ from aircask.formats.time_limit import (
     spoken,
     warning_seconds,
 )
-from aircask.formats.view import opened_as
+from aircask.formats.view import opened_as, present_view
 from aircask.host.cpus import read_this_machine
 from aircask.image.reading import Image, open_image
 from aircask.job.after import Steps
@@ -158,7 +158,7 @@ class Attempt:
             return
         steps.catch_up()
         if outcome.status != "incomplete":
-            may_hand_over = (job.nodes or 1) > 1 and not (here or job.rerun)
+            may_hand_over = (job.nodes or 1) > 1 and not (here or present_view())
             steps.finish(self._must_stop, self._job_id if may_hand_over else None)
         steps.close()
 

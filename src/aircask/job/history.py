@@ -23,6 +23,7 @@ from aircask.base.output import say
 from aircask.base.paths import replacing, write_atomically
 from aircask.formats.job import Job
 from aircask.formats.record.types import Stage, Status, as_document
+from aircask.formats.view import present_view
 from aircask.job.versions import Known, Seen, Versions, changes_between
 from aircask.launch.recorder.watch import Watch
 from aircask.models import find_model
@@ -228,7 +229,7 @@ class History:
     def _given_checkpoint(self) -> Path | None:
         """That with which a command's branch or rerun begins. It is an input of the first stage."""
         job, checkpoint = self._job, self._model.checkpoint_file(self._job)
-        is_given = not self.stages and (job.rerun or (job.rundir / PARENT_FILE).exists())
+        is_given = not self.stages and (present_view() or (job.rundir / PARENT_FILE).exists())
         return checkpoint if is_given and checkpoint and checkpoint.is_file() else None
 
     def _keep(self, checkpoint: Path) -> None:

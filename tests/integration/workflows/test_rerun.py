@@ -14,7 +14,7 @@ from tests.standins import cmaq, gchp
 from tests.support.cmaq_scripts import install
 from tests.support.command import AIRCASK
 from tests.support.gchp_runs import SIX_RANKS
-from tests.support.jobs import LabJob, open_to_all
+from tests.support.jobs import RESUME, LabJob, open_to_all, toml
 from tests.support.records import names, valid
 from tests.support.reruns import RECORD, rerun_job, state, verdict
 
@@ -51,6 +51,28 @@ def test_a_study_is_reported_and_one_record_reruns_from_a_registry(lab, lab_regi
     refused = job.aircask("rerun", record, "--yes", "--data-root", data, **reader)
     assert (refused.returncode, "options.txt has changed" in refused.stderr) == (1, True)
     assert not (job.folder / "rerun").exists()
+
+
+@pytest.mark.slow
+def test_a_commands_branch_is_repeated_after_its_parent_has_gone_on(aircask, image, tmp_path):
+    (parent := tmp_path / "parent").mkdir()
+    command = ["sh", "-c", "echo step >>saved; cp saved result"]
+    keys = {"model": "command", "image": str(image), "command": command, "resume": RESUME}
+    (parent / "job.toml").write_text(toml(keys | {"nodes": 1, "ranks_per_node": 1}))
+
+    def succeed(*words):
+        done = aircask(*words, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    succeed("submit", "parent/job.toml", "--here")
+    succeed("branch", "parent", "branch")
+    succeed("submit", "branch/job.toml", "--here")
+    (parent / "saved").write_text("later\n")
+    for original, again in (("branch", "second"), ("second", "third")):
+        succeed("rerun", original, "--yes", "--here", "--into", again)
+        assert (tmp_path / again / "result").read_text() == "step\nstep\n"
+    assert "The set-up is the same" in succeed("compare", "branch", "second")
 
 
 @pytest.mark.slow

@@ -62,7 +62,9 @@ def repeated(record, into, run_job, *options):
     assert done.exit_code == 0, done.output
     for number in range(1, len(list(into.glob("job*.toml"))) + 1):
         stages.begin(into, number)
-        assert ask_where_it_runs(run_job, read_job(stages.job_file(into, number))) == "completed"
+        # The batch script does not pass that key on.
+        job = read_job(stages.job_file(into, number)).changed(rerun=None)
+        assert ask_where_it_runs(run_job, job) == "completed"
     return read_record(into)
 
 
