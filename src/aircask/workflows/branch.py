@@ -64,7 +64,8 @@ def read_parent(path: Path) -> Job:
     if not job.rundir.is_dir():
         raise InputError(f"there is no folder {job.rundir}", "Correct rundir.")
     if job.rerun or (job.rundir / VIEW_FILE).exists():
-        raise InputError(f"{job.rundir} is a rerun, whose files name another run's folders")
+        fault = f"{job.rundir} is a rerun, whose files name another run's folders"
+        raise InputError(fault, "Branch the original run.")
     return job
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from aircask.base.errors import InputError
@@ -352,6 +353,42 @@ def test_a_command_goes_on_from_a_copy_of_its_checkpoint(tmp_path):
     assert command_jobs().submit(made.job).parent.path == str(run)
     assert (tmp_path / "new/result").read_text() == "1\n2\n"
     assert snapshot(run) == before
+
+
+@pytest.mark.parametrize("named_in", ["run.sh", "inner.sh", "env"])
+@pytest.mark.parametrize("how", ["link", "copy", "move and link"])
+def test_a_command_never_writes_in_its_parent_by_another_name(tmp_path, how, named_in):
+    (run := tmp_path / "real/run").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("real")
+    name = tmp_path / "link/run" if how == "link" else run
+    texts = {"run.sh": ". ./inner.sh; echo step >>${HERE:?}/saved; echo 1 >>sum", "inner.sh": ""}
+    if named_in != "env":
+        texts[named_in] = f"HERE={name}\n{texts[named_in]}"
+    for file, text in texts.items():
+        (run / file).write_text(text)
+    keys = {"model": "command", "image": "a", "nodes": 1, "ranks_per_node": 1}
+    keys |= {"env": {"HERE": str(name)} if named_in == "env" else {}}
+    keys |= {"command": ["sh", "run.sh"], "resume": {"checkpoint": "saved"}}
+    (run / "job.toml").write_text(toml(keys))
+
+    def submit(job):
+        with mock.patch.dict(os.environ, job.env):  # as its batch script would
+            return command_jobs().submit(job)
+
+    submit(read_job(run / "job.toml"))
+    parent = run if how == "link" else tmp_path / "real/other"
+    if how == "copy":
+        shutil.copytree(run, parent, symlinks=True)
+    elif how == "move and link":
+        run.rename(parent)
+        run.symlink_to(parent)
+
+    before = snapshot(tmp_path / "real")
+    made = branch(parent, tmp_path / "new")
+    assert made.notes == ["it has the checkpoint, but not these other outputs: sum"]
+    assert submit(made.job).status == "completed"
+    assert (tmp_path / "new/saved").read_text() == "step\nstep\n"
+    assert snapshot(tmp_path / "real") == before
 
 
 def test_only_a_large_file_that_is_known_to_be_read_is_linked(tmp_path):

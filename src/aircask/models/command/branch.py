@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from aircask.base.errors import InputError, tolerated
+from aircask.base.words import some
 from aircask.formats.job import Job
 from aircask.formats.record.reader import read_record
 from aircask.formats.record.types import RecordedFiles
@@ -26,7 +27,7 @@ def branch(
     written = {top / file.path for file in recorded.outputs} | {*filter(None, (checkpoint, result))}
     read = [*recorded.inputs, *recorded.configuration]
     only_read = [*parent.inputs, *(top / file.path for file in read if not file.overwritten)]
-    renamed = Renaming(folder, top)
+    renamed = branching.renaming_of(top, folder)
     job = renamed.of_job(job)
     said = "\n".join([*job.command, *job.env.values(), *job.setup])
     for path in written:
@@ -38,6 +39,8 @@ def branch(
             )
 
     branching.copy_small_files(top, folder, but=written)
+    for place in folder.iterdir():  # one script may call another
+        _rename_in(place, renamed)
     words = (part for word in parent.command for part in word.split("=") if part)
     named = {Path(os.path.normpath(top / one)) for one in (*words, *(file.path for file in read))}
     for path in {*named, *parent.inputs} - {*written, top}:
@@ -54,10 +57,14 @@ def branch(
         if path.is_relative_to(top):
             place = folder / path.relative_to(top)
             (place.parent if path in written else place).mkdir(parents=True, exist_ok=True)
+    notes = []
     if checkpoint and checkpoint.is_relative_to(top) and checkpoint.exists() and not wishes.afresh:
         branching.copy(checkpoint, folder / checkpoint.relative_to(top))
+        others = sorted(one.name for one in written if one not in (checkpoint, result))
+        if others:
+            notes.append(f"it has the checkpoint, but not these other outputs: {some(others)}")
     inputs = tuple(Path(renamed(str(path))) for path in job.inputs)
-    return Branched(job.changed(inputs=inputs))
+    return Branched(job.changed(inputs=inputs), notes=notes)
 
 
 def _take(file: Path, place: Path, renamed: Renaming, only_read: list[Path]) -> None:
@@ -66,6 +73,10 @@ def _take(file: Path, place: Path, renamed: Renaming, only_read: list[Path]) -> 
         (share if any(map(file.is_relative_to, only_read)) else branching.copy)(file, place)
         return
     branching.copy(file, place)
+    _rename_in(place, renamed)
+
+
+def _rename_in(place: Path, renamed: Renaming) -> None:
     text = place.read_bytes().decode(errors="surrogateescape")
     if "\0" not in text and renamed(text) != text:  # settings that name the parent's folder
         place.write_bytes(renamed(text).encode(errors="surrogateescape"))

@@ -7,14 +7,17 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 from aircask.base.aside import DATED
-from aircask.base.errors import InputError
+from aircask.base.errors import InputError, tolerated
 from aircask.formats.job import Job
+from aircask.formats.record.reader import read_record
 from aircask.schedulers import LOG_NAMES, SCRIPT_SUFFIXES
 
 COPIED_BYTES = 8 << 20  # a larger file is data, and is shared
+PATH_BEGINS = r"(?<![\w/.}-])"
 LEFT_BY_A_RUN = re.compile(
     rf"\..*|job\.toml|aircask-run\..*|{DATED}|{LOG_NAMES}|CTM_LOG_.*"
     rf"|.*\.(log|out|err|o|mod|{SCRIPT_SUFFIXES})(\.gz)?"
@@ -76,16 +79,28 @@ def share(source: Path, link: Path) -> None:
 
 
 class Renaming:
-    """Puts the branch's folder wherever a text names the parent's, in any of its spellings."""
+    """Puts the branch's folder wherever a text names the parent's, also through a link."""
 
     def __init__(self, folder: Path, *spellings: Path) -> None:
-        names = {str(one) for path in spellings for one in (path, path.resolve())}
-        either = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         self._folder = folder
-        self._pattern = re.compile(rf"(?<![\w/.}}-])(?:{either})(?![\w.+-])")
+        self._real = {os.path.realpath(path) for path in spellings}
+        self._names = self._real | set(map(str, spellings))
+        self._resolved = cache(os.path.realpath)
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(lambda _: str(self._folder), text)
+        linked = map(self._parent_in, set(re.findall(rf"{PATH_BEGINS}/[\w./+@-]+", text)))
+        names = sorted(self._names.union(filter(None, linked)), key=len, reverse=True)
+        pattern = rf"{PATH_BEGINS}(?:{'|'.join(map(re.escape, names))})(?![\w.+-])"
+        return re.sub(pattern, lambda _: str(self._folder), text)
+
+    def _parent_in(self, path: str) -> str | None:
+        """The shortest start of it that leads to the parent's folder."""
+        for part in re.finditer(r"[^/]+", path):
+            if self._resolved(start := path[: part.end()]) in self._real:
+                return start
+            if not os.path.isdir(start):  # noqa: PTH112
+                break
+        return None
 
     def of_job(self, job: Job) -> Job:
         """A line of `setup` keeps the names of files, which it can only be reading."""
@@ -99,6 +114,15 @@ class Renaming:
             env={name: self(value) for name, value in job.env.items()},
             setup=tuple(re.sub(r"[^\s=:;'\"]+", in_line, line) for line in job.setup),
         )
+
+
+def renaming_of(top: Path, folder: Path) -> Renaming:
+    """Also of the name that the parent had when it ran, before it was moved or copied."""
+    with tolerated(InputError):
+        record = read_record(top)
+        then = filter(None, (record.workdir, record.files.real_workdir))
+        return Renaming(folder, top, *map(Path, then))
+    return Renaming(folder, top)
 
 
 def names(text: str, name: str) -> bool:
@@ -120,7 +144,7 @@ def equip_steps(parent: Job, job: Job) -> None:
         elif _text_of(file) and not os.path.lexists(place):  # a model fills its own folders
             for one in filter(_text_of, file.parent.iterdir()):
                 copy(one, place / one.name)
-    renamed = Renaming(folder, top)
+    renamed = renaming_of(top, folder)
     for file in of_steps:
         own, text = folder / file.relative_to(top), _text_of(file)
         if text and _text_of(own) == text and own.resolve().is_relative_to(folder.resolve()):
