@@ -22,7 +22,7 @@ from aircask.launch.recorder.watch import plain
 # They say where and how fast a job runs. The image and the files count by their content.
 WITHOUT_A_SAY = (
     *("format", "image", "rundir", "script", "time", "study", "scheduler", "slurm", "pbs", "lsf"),
-    *("after", "scratch", "scratch_outputs"),
+    *("after", "scratch", "scratch_outputs", "rerun"),
     *(name for name, option in OPTIONS.items() if not option.has_a_say),
 )
 SHAPE = ("nodes", "ranks_per_node")  # before the queue these may be open

@@ -236,6 +236,31 @@ def test_a_branch_of_a_command_is_repeated_from_the_checkpoint_it_was_given(tmp_
     assert (tmp_path / "third/result").read_text() == "step\nstep\n"
 
 
+@pytest.mark.parametrize("words", [[], ["saved", "result"]])
+def test_a_lengthened_branch_is_repeated_without_its_parent(tmp_path, words):
+    parent, jobs = counting_job(tmp_path / "parent"), command_jobs()
+    jobs.submit(parent)
+    wishes = Wishes(settings={"command": json.dumps(["sh", "count.sh", *words])})
+    (branch,) = make_branches(parent, [Case(tmp_path / "branch", wishes)])
+    jobs.submit(branch.job)
+    (tmp_path / "branch/result").unlink()
+    (tmp_path / "branch/more.sh").write_text("echo more >>saved; cp saved result")
+    record = jobs.submit(branch.job.changed(command=("sh", "more.sh", *words)))
+    shutil.rmtree(parent.rundir)
+
+    again = repeated(record, tmp_path / "again", repeat_command)
+    assert (tmp_path / "again/result").read_text() == "step\nstep\nmore\n"
+    assert (len(again.stages), results(again)) == (2, results(record))
+    repeated(record, tmp_path / "last", repeat_command, "--last-set-up")
+    assert (tmp_path / "last/result").read_text() == "step\nmore\n"
+
+
+def test_a_rerun_that_is_submitted_again_has_not_changed(tmp_path):
+    job, jobs = counting_job(tmp_path / "run"), command_jobs()
+    jobs.submit(job)
+    assert jobs.warnings(job.changed(rerun=1)) == []
+
+
 def test_the_copy_of_a_private_checkpoint_is_private(tmp_path):
     parent, jobs = counting_job(tmp_path / "parent"), command_jobs()
     jobs.submit(parent)

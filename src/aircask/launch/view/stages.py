@@ -30,7 +30,8 @@ def begin(top: Path, number: int) -> None:
     if number == latest_begun(top):
         return
     waiting = top / WAITING / str(number)
-    start = json.loads(waiting.with_suffix(".json").read_bytes())["start"]
+    beginning = json.loads(waiting.with_suffix(".json").read_bytes())
+    start = beginning["start"]
     record = read_record(top) if record_in(top) else None
     reached = record.stages[-1].end if record and record.stages else None
     is_there = record and record.status == "completed" and (reached == start or start is None)
@@ -40,13 +41,19 @@ def begin(top: Path, number: int) -> None:
             f"has got to {reached or 'no checkpoint'}",
             f"Submit {job_file(top, latest_begun(top))}, and see that it completes.",
         )
+    if result := beginning.get("result"):
+        _take_away(top, Path(result), number)
     for file in [path for path in waiting.rglob("*") if not path.is_dir()]:
         name = file.relative_to(waiting)
-        if not (top / name).parent.resolve().is_relative_to(top):
-            raise AircaskError(f"{top / name} lies behind a link that leads out of the rerun")
-        if os.path.lexists(top / name):
-            (earlier := top / REPLACED / str(number) / name).parent.mkdir(0o700, True, True)
-            (top / name).rename(earlier)
+        _take_away(top, name, number)
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         file.rename(top / name)
     write_atomically(top / BEGUN, f"{number}\n")
+
+
+def _take_away(top: Path, name: Path, number: int) -> None:
+    if not (top / name).parent.resolve().is_relative_to(top):
+        raise AircaskError(f"{top / name} lies behind a link that leads out of the rerun")
+    if os.path.lexists(top / name):
+        (earlier := top / REPLACED / str(number) / name).parent.mkdir(0o700, True, True)
+        (top / name).rename(earlier)

@@ -63,7 +63,8 @@ class Command(Model):
             yield Check("scratch", "warn", detail, "Name what the program only reads in inputs.")
         if _is_finished(job):
             detail = f"{_result(job)} exists, so the run counts as finished"
-            yield Check("result", "warn", detail, "To run again, move it and the checkpoint away.")
+            fix = "To go on, move it away. To start anew, move the checkpoint away too."
+            yield Check("result", "warn", detail, fix)
 
     def paths_to_bind(self, job: Job) -> Iterable[Path]:
         return filter(None, (_checkpoint(job), _result(job)))

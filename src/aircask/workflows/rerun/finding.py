@@ -188,8 +188,10 @@ def _fits(file: File, path: Path) -> bool:
 
 
 def _is_where_it_began(record: Record, file: File) -> bool:
+    # Under its last set-up, a record has no stages.
+    was_given = record.stages[0].start if record.stages else record.parent or record.rerun_of
     match record.job:
-        case {"resume": {"checkpoint": str(name)}} if record.stages and record.stages[0].start:
+        case {"resume": {"checkpoint": str(name)}} if was_given:
             return Path(name) == Path(file.path)
     return False
 

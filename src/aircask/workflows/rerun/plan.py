@@ -29,6 +29,7 @@ from aircask.job.script import export_line
 from aircask.launch.recorder.writer import own_version
 from aircask.launch.view.enter import require_namespaces
 from aircask.launch.view.stages import WAITING, job_file
+from aircask.models.command.model import Resume
 from aircask.models.shared.new_folder import refuse_used
 from aircask.models.shared.run import binds_for
 from aircask.plan.parts import bindable_top
@@ -37,7 +38,7 @@ from aircask.workflows.rerun import stages
 from aircask.workflows.rerun.contents import Contents
 from aircask.workflows.rerun.finding import choose_images, find_inputs
 from aircask.workflows.rerun.settings import Settings, Wishes
-from aircask.workflows.rerun.tree import Link, Text, Tree
+from aircask.workflows.rerun.tree import Link, Places, Text, Tree
 
 LOCAL_SCRIPT, TUNING_FILE = "rerun.sh", "tuning.json"
 HOSTFILE = ".aircask/hostfile"  # a copy, since the view may hide the user's own
@@ -105,7 +106,7 @@ def plan_rerun(record: Record, into: Path | None, wishes: Wishes) -> Rerun:
         file = top / LOCAL_SCRIPT if local else job_file(top, number)
         tree.add(file, _start_text(one, job, view, local))
         if number > 1:
-            begins = {"start": record.stages[known[number - 1]].start}
+            begins = _beginning(record.stages[known[number - 1]].start, job, contents.places)
             tree.add(top / WAITING / f"{number}.json", Text(json.dumps(begins).encode()))
         starts[file] = one
     texts = {place: leaf for place, leaf in tree.leaves.items() if isinstance(leaf, Text)}
@@ -119,6 +120,16 @@ def plan_rerun(record: Record, into: Path | None, wishes: Wishes) -> Rerun:
     expected = _expected(settings[-1], on_this_machine=wishes.here and not wishes.hostfile)
     changes = differences(set_ups[-1], expected)
     return Rerun(record, starts, tree, view, checks, changes, is_queued=not wishes.here)
+
+
+def _beginning(start: str | None, job: Job, places: Places) -> dict[str, str | None]:
+    """What `launch/view/stages.py` needs to begin a later stage."""
+    if not isinstance(resume := job.tables.get("resume"), Resume):
+        return {"start": start}
+    # A command's checkpoint is known by its time, which a rerun cannot have. The stage before has
+    # completed, so this one ran only since its result had been taken away.
+    result = resume.result and places.place(places.name(resume.result)).relative_to(places.top)
+    return {"start": None, "result": str(result) if result else None}
 
 
 def _free_name() -> Path:

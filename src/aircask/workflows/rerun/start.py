@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
+from aircask.base import signals
 from aircask.base.errors import AircaskError, Check
 from aircask.base.output import say
 from aircask.base.processes import PASSWORDS
@@ -65,7 +66,8 @@ def _after_running(rerun: Rerun, code: int, output: TextIO | None) -> dict[str, 
 
     if code:
         say(f"error: the run ended with status {code}")
-        say("if it met a read-only file system or missed a file, name that with --writable")
+        if code - 128 not in signals.ENDING:
+            say("if it met a read-only file system or missed a file, name that with --writable")
         return {"exit_code": code}
     verdict = None
     try:
