@@ -255,6 +255,17 @@ def test_a_lengthened_branch_is_repeated_without_its_parent(tmp_path, words):
     assert (tmp_path / "last/result").read_text() == "step\nmore\n"
 
 
+def test_older_files_that_the_record_lacks_are_there_under_the_last_set_up_too(tmp_path):
+    job, jobs = counting_job(tmp_path / "run"), command_jobs()
+    (job.rundir / "count.sh").write_text("cat unlisted >>saved; cp saved result")
+    (job.rundir / "unlisted").write_text("read\n")
+    os.utime(job.rundir / "unlisted", (0, 0))
+    jobs.submit(job)
+    (job.rundir / "result").unlink()
+    repeated(jobs.submit(job), tmp_path / "last", repeat_command, "--last-set-up")
+    assert (tmp_path / "last/result").read_text() == "read\n"
+
+
 def test_a_rerun_that_is_submitted_again_has_not_changed(tmp_path):
     job, jobs = counting_job(tmp_path / "run"), command_jobs()
     jobs.submit(job)

@@ -188,7 +188,7 @@ def _fits(file: File, path: Path) -> bool:
 
 
 def _is_where_it_began(record: Record, file: File) -> bool:
-    # Under its last set-up, a record has no stages.
+    # Under its last set-up, a record with an unknown stage has none.
     was_given = record.stages[0].start if record.stages else record.parent or record.rerun_of
     match record.job:
         case {"resume": {"checkpoint": str(name)}} if was_given:

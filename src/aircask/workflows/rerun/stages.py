@@ -56,7 +56,10 @@ def under_the_last_set_up(record: Record) -> tuple[Record, list[Check]]:
     last = record.at_stage(len(record.stages) - 1)
     files = _sooner(last.files, len(record.stages))
     detail = f"the run had {len(record.stages)} set-ups, and all of it is repeated under the last"
-    return last.changed(files=files), [Check("stages", "warn", detail, "The numbers may differ.")]
+    as_one = replace(record.stages[-1], start=record.stages[0].start)
+    stages = [] if any(stage.unknown for stage in record.stages) else [as_one]
+    warning = Check("stages", "warn", detail, "The numbers may differ.")
+    return last.changed(files=files, stages=stages), [warning]
 
 
 def _sooner(files: RecordedFiles, by: int) -> RecordedFiles:
