@@ -179,7 +179,7 @@ def test_init_reads_the_menus_and_sets_the_case(aircask, gchp_image, tmp_path):
         ("--simulation=carbon", "--variant mechanism=carbon"),
         ("--ranks-per-node=7", "multiple of 6"),
         ("--start=07/01/2019", "is not a date"),
-        ("--data=/a b", "do not quote their paths"),
+        ("--data=/a b", "may not quote their paths"),
     ],
 )
 def test_a_refused_init_leaves_nothing(gchp_image, tmp_path, options, words):

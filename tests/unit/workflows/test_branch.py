@@ -391,6 +391,79 @@ def test_a_command_never_writes_in_its_parent_by_another_name(tmp_path, how, nam
     assert snapshot(tmp_path / "real") == before
 
 
+def finished_command(run, **scripts):
+    for name, text in scripts.items():
+        (run / name).parent.mkdir(parents=True, exist_ok=True)
+        (run / name).write_text(text)
+    keys = {"model": "command", "image": "a", "nodes": 1, "ranks_per_node": 1}
+    (run / "job.toml").write_text(toml(keys | {"command": ["sh", "run.sh"]}))
+    assert command_jobs().submit(read_job(run / "job.toml")).status == "completed"
+    return run
+
+
+@pytest.mark.parametrize(
+    ("own", "sites", "culprit"),
+    [
+        ("date >{top}/scratch/diag", "", "run/run.sh"),
+        ('cd "{top}/scratch"; date >diag', "", "run/run.sh"),
+        (". {top}/site.sh; date >diag", "cd {top}/run", "site.sh"),
+        (". ../site.sh; date >$DIAG", "DIAG={top}/run/diag", "site.sh"),
+    ],
+)
+def test_a_name_for_the_parents_results_that_cannot_be_changed_is_refused(
+    tmp_path, own, sites, culprit
+):
+    for name in ("run", "scratch"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "run/out").symlink_to(tmp_path / "scratch")
+    (tmp_path / "site.sh").write_text(sites.format(top=tmp_path))
+    run = finished_command(tmp_path / "run", **{"run.sh": own.format(top=tmp_path)})
+    with pytest.raises(InputError, match=f"{tmp_path}/{culprit} names .* overwrite its parent"):
+        branch(run, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+
+
+def test_an_input_beside_the_parents_results_is_no_reason_to_refuse(tmp_path):
+    for name in ("run", "scratch"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "run/out").symlink_to(tmp_path / "scratch")
+    (tmp_path / "scratch/in").write_text("1")
+    run = finished_command(tmp_path / "run", **{"run.sh": f"cp {tmp_path}/scratch/in out/copy"})
+    before = snapshot(tmp_path / "scratch")
+    command_jobs().submit(branch(run, tmp_path / "new").job)
+    assert (tmp_path / "new/out/copy").read_text() == "1"
+    assert snapshot(tmp_path / "scratch") == before
+
+
+def test_a_branch_has_the_files_that_its_scripts_name_in_subfolders(tmp_path):
+    scripts = {
+        "run.sh": f"k=1; . {tmp_path}/run/bin/common.sh; echo $k >result",
+        "bin/common.sh": "if [ -f conf/local.sh ]; then . conf/local.sh; fi",
+        "conf/local.sh": "k=7",
+    }
+    made = branch(finished_command(tmp_path / "run", **scripts), tmp_path / "new")
+    command_jobs().submit(made.job)
+    assert (tmp_path / "new/result").read_text() == "7\n"
+
+
+def test_a_step_beside_the_programs_scripts_is_copied_and_an_installation_is_linked(tmp_path):
+    scripts = {"run.sh": ". lib/a.sh; . venv/bin/activate", "venv/bin/activate": "v=1"}
+    run = finished_command(tmp_path / "run", **scripts, **{"lib/a.sh": "a=1", "lib/step.sh": "b=1"})
+    branch(run, tmp_path / "new")
+    assert (tmp_path / "new/venv").readlink() == run / "venv"
+    (run / "job.toml").write_text(f'after = ["sh lib/step.sh"]\n{(run / "job.toml").read_text()}')
+    branch(run, tmp_path / "with steps", with_after=True)
+    assert (tmp_path / "with steps/lib/step.sh").read_text() == "b=1"
+
+
+def test_a_name_with_a_space_is_not_put_into_a_script(tmp_path):
+    run = finished_command(tmp_path / "run", **{"run.sh": f"date >{tmp_path}/run/diag"})
+    with pytest.raises(InputError, match="holds ' '"):
+        branch(run, tmp_path / "notes 2")
+    (run / "run.sh").write_text("date >diag")
+    assert branch(run, tmp_path / "notes 2").job.rundir == tmp_path / "notes 2"
+
+
 def test_only_a_large_file_that_is_known_to_be_read_is_linked(tmp_path):
     (run := tmp_path / "run").mkdir()
     for name in ("input", "output"):

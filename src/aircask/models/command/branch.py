@@ -1,6 +1,7 @@
 """A new folder for a command, with the files that it reads and a copy of its checkpoint."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from aircask.base.errors import InputError, tolerated
@@ -8,6 +9,7 @@ from aircask.base.words import some
 from aircask.formats.job import Job
 from aircask.formats.record.reader import read_record
 from aircask.formats.record.types import RecordedFiles
+from aircask.models.command import scripts
 from aircask.models.shared import branching
 from aircask.models.shared.branching import Branched, Renaming, Wishes, share
 
@@ -57,14 +59,35 @@ def branch(
         if path.is_relative_to(top):
             place = folder / path.relative_to(top)
             (place.parent if path in written else place).mkdir(parents=True, exist_ok=True)
+    _take_what_scripts_name(parent, job, written, renamed)
+    scripts.refuse_overwriting(job, top, written)
     notes = []
     if checkpoint and checkpoint.is_relative_to(top) and checkpoint.exists() and not wishes.afresh:
         branching.copy(checkpoint, folder / checkpoint.relative_to(top))
         others = sorted(one.name for one in written if one not in (checkpoint, result))
         if others:
             notes.append(f"it has the checkpoint, but not these other outputs: {some(others)}")
-    inputs = tuple(Path(renamed(str(path))) for path in job.inputs)
+    inputs = tuple(map(renamed.of_path, job.inputs))
     return Branched(job.changed(inputs=inputs), notes=notes)
+
+
+def _take_what_scripts_name(parent: Job, job: Job, written: set[Path], renamed: Renaming) -> None:
+    top, folder = parent.rundir, job.rundir
+
+    def lacking(*lines: str) -> Iterator[tuple[Path, Path]]:
+        for file in scripts.small_files_reached(lines, top, written):
+            if not os.path.lexists(place := folder / file.relative_to(top)):
+                yield file, place
+
+    for file, place in lacking(*parent.command, *parent.env.values()):
+        if branching.is_installed(file, top) and not os.path.lexists(place.parents[1]):
+            share(file.parents[1], place.parents[1])
+        else:
+            _take(file, place, renamed, [])
+    # `equip_steps` fills only the folders that the branch does not have yet.
+    for file, place in lacking(*parent.setup, *(parent.after if job.after else ())):
+        if place.parent.is_dir():
+            _take(file, place, renamed, [])
 
 
 def _take(file: Path, place: Path, renamed: Renaming, only_read: list[Path]) -> None:

@@ -14,6 +14,7 @@ from aircask.base.aside import DATED
 from aircask.base.errors import InputError, tolerated
 from aircask.formats.job import Job
 from aircask.formats.record.reader import read_record
+from aircask.models.shared.new_folder import UNQUOTABLE, refuse_unquotable
 from aircask.schedulers import LOG_NAMES, SCRIPT_SUFFIXES
 
 COPIED_BYTES = 8 << 20  # a larger file is data, and is shared
@@ -88,10 +89,20 @@ class Renaming:
         self._resolved = cache(os.path.realpath)
 
     def __call__(self, text: str) -> str:
+        return self._pattern_for(text).sub(self._in_place_of, text)
+
+    def of_path(self, path: Path) -> Path:
+        return Path(self._pattern_for(str(path)).sub(lambda _: str(self._folder), str(path)))
+
+    def _in_place_of(self, name: re.Match[str]) -> str:
+        if not UNQUOTABLE.search(name[0]):  # or the text has had to quote it already
+            refuse_unquotable(self._folder, "the run")
+        return str(self._folder)
+
+    def _pattern_for(self, text: str) -> re.Pattern[str]:
         linked = map(self._parent_in, set(re.findall(rf"{PATH_BEGINS}/[\w./+@-]+", text)))
         names = sorted(self._names.union(filter(None, linked)), key=len, reverse=True)
-        pattern = rf"{PATH_BEGINS}(?:{'|'.join(map(re.escape, names))})(?![\w.+-])"
-        return re.sub(pattern, lambda _: str(self._folder), text)
+        return re.compile(rf"{PATH_BEGINS}(?:{'|'.join(map(re.escape, names))})(?![\w.+-])")
 
     def _parent_in(self, path: str) -> str | None:
         """The shortest start of it that leads to the parent's folder."""
@@ -136,33 +147,39 @@ def equip_steps(parent: Job, job: Job) -> None:
     """With the scripts that they and `setup` name, and with empty folders to write in."""
     top, folder = parent.rundir, job.rundir
     steps, setup = ("\n".join(one).replace(f"{folder}/", "./") for one in (job.after, job.setup))
-    of_steps = _files_named(steps, top)
-    for file in (*of_steps, *_files_named(setup, top)):
+    of_steps = files_named(steps, top)
+    for file in (*of_steps, *files_named(setup, top)):
         place = folder / file.parent.relative_to(top)
-        if file.parent.name == "bin" and file.parents[1] not in (top, top.parent):
-            share(file.parents[1], place.parent)  # an installation, such as a virtual environment
-        elif _text_of(file) and not os.path.lexists(place):  # a model fills its own folders
-            for one in filter(_text_of, file.parent.iterdir()):
+        if is_installed(file, top):
+            share(file.parents[1], place.parent)
+        elif text_of(file) and not os.path.lexists(place):  # a model fills its own folders
+            for one in filter(text_of, file.parent.iterdir()):
                 copy(one, place / one.name)
     renamed = renaming_of(top, folder)
     for file in of_steps:
-        own, text = folder / file.relative_to(top), _text_of(file)
-        if text and _text_of(own) == text and own.resolve().is_relative_to(folder.resolve()):
+        own, text = folder / file.relative_to(top), text_of(file)
+        if text and text_of(own) == text and own.resolve().is_relative_to(folder.resolve()):
             own.write_bytes(renamed(text).encode(errors="surrogateescape"))
-    said = "\n".join([steps, setup, *map(_text_of, of_steps)]).replace(f"{top}/", "./")
+    said = "\n".join([steps, setup, *map(text_of, of_steps)]).replace(f"{top}/", "./")
     for path in top.iterdir():
         if path.is_dir() and not os.path.lexists(folder / path.name) and names(said, path.name):
             (folder / path.name).mkdir()
 
 
-def _files_named(lines: str, top: Path) -> list[Path]:
+def is_installed(file: Path, top: Path) -> bool:
+    """In the `bin` of an installation in that folder, such as a virtual environment."""
+    return file.parent.name == "bin" and file.parents[1] not in (top, top.parent)
+
+
+def files_named(lines: str, top: Path) -> list[Path]:
     """Those in that folder, without the targets of redirections."""
     words = re.findall(r"[^\s=;&|<>()'\"]+", re.sub(r">\s*\S+", "", lines))
-    paths = (Path(os.path.normpath(top / word.removeprefix("$PWD/"))) for word in words)
+    names = dict.fromkeys(word.removeprefix("$PWD/") for word in words)
+    paths = (Path(os.path.normpath(top / name)) for name in names)
     return [path for path in paths if path.is_relative_to(top) and os.path.isfile(path)]  # noqa: PTH113
 
 
-def _text_of(file: Path) -> str:
+def text_of(file: Path) -> str:
     """Empty unless it is a small file of text."""
     with suppress(OSError):
         if file.is_file() and file.stat().st_size <= COPIED_BYTES:

@@ -12,6 +12,8 @@ from aircask.formats.job import FORMAT, Job
 from aircask.formats.validation import checked
 from aircask.image.reading import Image
 
+UNQUOTABLE = re.compile(r"[^\w/.+@%,=:-]")
+
 
 def refuse_used(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -38,8 +40,8 @@ def all_or_nothing(folder: Path) -> Iterator[None]:
 
 
 def refuse_unquotable(path: Path, model: str) -> None:
-    if odd := re.search(r"[^\w/.+@%,=:-]", str(path)):
-        fault = f"{path} holds {odd[0]!r}, and {model}'s scripts do not quote their paths"
+    if odd := UNQUOTABLE.search(str(path)):
+        fault = f"{path} holds {odd[0]!r}, and {model}'s scripts may not quote their paths"
         raise InputError(fault, "Choose another name.")
 
 

@@ -5,20 +5,15 @@ is missed stays read-only, and one too many is shown with all that it holds.
 """
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from aircask.base.errors import tolerated
 from aircask.formats.record.types import Record, SegmentRun
 
-START = r"(?:\.\.|~|\$HOME|\$\{HOME\})?/"
-BARE_PATH = re.compile(rf"""(?<![\w./~}})]){START}[^\s"'`,;:()<>|&=\0]{{1,1024}}""")
-PATH_WITH_SPACES = re.compile(rf"""(?:^|["'=:]) ?({START}[^"'\n\r\0]{{1,1024}})""", re.MULTILINE)
-MAX_PATHS = 5000
 MAX_ENTRIES = 20_000
 SECONDS_OF_SETUP = 3600  # for which setup lines may have run before the start
 SECONDS_OF_SLACK = 60  # for clocks that differ, and checksums before the start
@@ -43,19 +38,6 @@ class Period:
     def precedes(self, path: Path) -> bool:
         """This run or a later one may have written it."""
         return self.start - self.lead <= changed_at(path)
-
-
-def named_paths(texts: Iterable[str], workdir: Path) -> list[Path]:
-    found = chain.from_iterable(
-        (*BARE_PATH.findall(text), *PATH_WITH_SPACES.findall(text)) for text in texts
-    )
-    home = str(Path.home()).replace("\\", r"\\")
-    names = (re.sub(r"^(~|\$HOME|\$\{HOME\})", home, name.rstrip()) for name in found)
-    paths = []
-    for name in islice(dict.fromkeys(names), MAX_PATHS):
-        with tolerated(OSError, ValueError):
-            paths.append(Path(os.path.realpath(workdir / name)))
-    return list(dict.fromkeys(paths))
 
 
 def folders_written(

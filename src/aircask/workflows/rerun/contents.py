@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from aircask.base.errors import InputError, tolerated
+from aircask.base.mentions import named_paths
 from aircask.formats.record.types import File, Record
 from aircask.formats.view import SCRATCH
 from aircask.launch.view.stages import waiting_place
@@ -41,7 +42,7 @@ class Contents:
 
         self._leaves = [*self._texts()]
         self._leaves += self._inputs()
-        named = clues.named_paths(self._wording(), places.real_workdir)
+        named = named_paths(self._wording(), places.real_workdir)
         named = [path for path in named if not places.covering(path)]
         self._leaves += self._files_it_may_update(named)
         folders = {*self._recorded_folders(), *self._guessed_folders(named)}
