@@ -135,6 +135,13 @@ class LaunchOptions(FabricRequest, _Pinning):
         flags=("--bind",),
         commands=("run",),
     )
+    read_only: tuple[Path, ...] = without_a_say(
+        (),
+        "A file or folder in which the ranks cannot write. May be repeated.",
+        Path,
+        commands=("run",),
+        rerun=False,
+    )
     inputs: tuple[Path, ...] = without_a_say(
         (),
         "For the record: a file or folder that the program reads. May be repeated.",

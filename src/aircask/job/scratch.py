@@ -26,12 +26,12 @@ from aircask.formats.job import Job
 from aircask.launch.agent import Agent
 from aircask.launch.agents import Agents
 from aircask.launch.keyed import KEY_BYTES
-from aircask.launch.scratch import BINDS_FILE, BINDS_VARIABLE, mount_point
+from aircask.launch.scratch import BINDS_FILE, BINDS_VARIABLE
 from aircask.launch.scratch.copies import NAME_BYTES, Original, Source
 from aircask.launch.scratch.keeper import Keeper, Opened, Task
 from aircask.models.interface import Segment
 from aircask.models.shared.scratch import LaunchFiles, receive, send
-from aircask.plan.parts import bindable_top
+from aircask.plan.parts import bindable_top, mount_point
 from aircask.schedulers import allocation_here
 
 # Each copy takes a mount. Apptainer lists them all in one variable, which Linux limits to 128 KiB.

@@ -125,6 +125,7 @@ class Agent:
             self._container = open_container(self.state, image, binds, options)
             self._binds = binds
             scratch.confirm(self.container.shell)
+            self.container.refuse_writable([bind.target for bind in folders if bind.read_only])
         return self.container.shared
 
     def loader_complaint(self, paths: Sequence[str]) -> str:

@@ -58,7 +58,7 @@ class Start:
         self.runtime, self.state, self.image = runtime, state.path, image
         self.command = [*runtime.exec_command(), *options]
         memory = str(state.path.parent)
-        for bind in (*binds, Bind(memory, memory, "the run's own files")):
+        for bind in (Bind(memory, memory, "the run's own files"), *binds):
             self.command += ["--mount", mount_option(bind)]
 
         isolating = filter(ISOLATING_OPTIONS.fullmatch, os.environ)
@@ -218,6 +218,12 @@ class Container:
     def shell(self, script: str, *arguments: str | Path, stdin: str = "") -> processes.Done:
         command = ["/bin/sh", "-c", script, "sh", *arguments]
         return processes.ask(["/bin/sh", self._state / "enter", *command], stdin=stdin)
+
+    def refuse_writable(self, paths: Sequence[str]) -> None:
+        """A runtime passes over some mounts with only a warning."""
+        script = 'for path; do [ ! -w "$path" ] || exec printf %s "$path"; done'
+        if paths and (path := self.shell(script, *paths).stdout):
+            raise AircaskError(f"the container runtime has not made {path} read-only")
 
     def visitors(self) -> list[int]:
         """Every process that entered, and their descendants, however far they detached."""

@@ -139,6 +139,10 @@ def open_session(
         if not path.exists():
             raise InputError(f"cannot bind {path}: it does not exist")
         folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
+    for path in request.read_only:
+        if not path.exists():  # a branch outlives its parent
+            say(f"there is no {path} to keep read-only")
+        folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
     named = find_instance(request.instance) if request.instance else None
     scheduler, count = allocation.scheduler, nodes_to_use(request, allocation)
 

@@ -1,5 +1,6 @@
 """A plan's variables and binds. Each says why it is there, so that a dry run can explain itself."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aircask.base.errors import InputError
+from aircask.host.workplace import MAX_LINK_HOPS
 
 # Apptainer and SingularityCE put this folder on LD_LIBRARY_PATH, which outranks RUNPATH.
 # It is flat: of a path below it, they keep only the last part.
@@ -81,6 +83,21 @@ def bindable_top(folder: Path) -> Path | None:
     if any(folder.is_relative_to(tree) for tree in IMAGE_TREES):
         return None
     return next((p for p in [*reversed(folder.parents), folder] if p not in MIXED_FOLDERS), None)
+
+
+def mount_point(path: Path) -> Path:
+    """Where that name leads in the container, in which a top folder such as /home is no link.
+
+    Given a name that leads through an absolute link, Apptainer mounts outside the container.
+    """
+    done, rest, hops = Path("/"), list(path.parts[1:]), 0
+    while rest:
+        step = Path(os.path.normpath(done / rest.pop(0)))
+        if hops < MAX_LINK_HOPS and step.is_symlink() and bindable_top(step) != step:
+            done, rest, hops = Path("/"), [*(done / step.readlink()).parts[1:], *rest], hops + 1
+        else:
+            done = step
+    return done
 
 
 def plan_binds(needed: Mapping[Path, str], asked: Sequence[Path] = ()) -> tuple[Bind, ...]:

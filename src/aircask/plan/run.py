@@ -20,6 +20,7 @@ from aircask.plan.mpi import mpi_of
 from aircask.plan.mpi.interface import Mpi
 from aircask.plan.parts import Bind, Mending, Setting, bindable_top, override_notes, plan_binds
 from aircask.plan.placement import Placement, RankPlace, capacity, place_ranks, unpinned
+from aircask.plan.read_only import with_read_only
 from aircask.schedulers import QUEUES
 from aircask.schedulers.interface import PMI_NAMES, Allocation, Scheduler
 
@@ -129,7 +130,7 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
         threads=placements[0].threads,
         route=route,
         fabric=fabric,
-        folders=plan_binds(facts.folders, request.binds),
+        folders=with_read_only(plan_binds(facts.folders, request.binds), request.read_only, facts),
         settings=settings,
         nodes=tuple(map(partial(_plan_node, fabric), nodes, placements)),
         notes=tuple(dict.fromkeys([*route.notes, *fabric.notes, *notes])),

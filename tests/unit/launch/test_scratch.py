@@ -13,12 +13,12 @@ from aircask.base.errors import AircaskError, InputError
 from aircask.host import sysfs
 from aircask.job import scratch as of_job
 from aircask.launch import keyed, state
-from aircask.launch.scratch import BINDS_FILE, Shown, mount_point, outputs, shown_here
+from aircask.launch.scratch import BINDS_FILE, Shown, outputs, shown_here
 from aircask.launch.scratch.copies import Original, Source
 from aircask.launch.scratch.disk import expanded
 from aircask.launch.scratch.keeper import Keeper
 from aircask.launch.scratch.outputs import BEHIND, Folder, bring_back
-from aircask.plan.parts import Bind
+from aircask.plan.parts import Bind, mount_point
 
 from tests.support.jobs import job_in
 

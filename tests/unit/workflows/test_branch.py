@@ -435,6 +435,18 @@ def test_an_input_beside_the_parents_results_is_no_reason_to_refuse(tmp_path):
     assert snapshot(tmp_path / "scratch") == before
 
 
+def test_a_branch_may_only_read_its_ancestors_and_their_linked_results(tmp_path):
+    for name in ("run", "scratch", "data"):
+        (tmp_path / name).mkdir()
+    for name in ("scratch", "data"):
+        (tmp_path / "run" / name).symlink_to(tmp_path / name)
+    run = finished_command(tmp_path / "run", **{"run.sh": "date >scratch/diag"})
+    child = branch(run, tmp_path / "child").job
+    assert child.read_only == (run, tmp_path / "scratch")
+    grandchild = branch(child.rundir, tmp_path / "grandchild").job
+    assert grandchild.read_only == (run, tmp_path / "scratch", child.rundir)
+
+
 def test_a_branch_has_the_files_that_its_scripts_name_in_subfolders(tmp_path):
     scripts = {
         "run.sh": f"k=1; . {tmp_path}/run/bin/common.sh; echo $k >result",

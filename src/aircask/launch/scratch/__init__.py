@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from aircask.base.errors import AircaskError
 from aircask.base.processes import Done
-from aircask.host.workplace import MAX_LINK_HOPS
-from aircask.plan.parts import Bind, bindable_top
+from aircask.plan.parts import Bind
 
 # For a launch. It names a file that each node has, or lacks if it has no copies.
 BINDS_VARIABLE = "AIRCASK_SCRATCH_BINDS"
@@ -53,18 +52,3 @@ def shown_here(environ: Mapping[str, str]) -> Shown:
             with os.fdopen(os.open(file.name, os.O_RDONLY, dir_fd=folder), "rb") as stream:
                 return Shown(*pickle.load(stream))
     return Shown()
-
-
-def mount_point(path: Path) -> Path:
-    """Where that name leads in the container, in which a top folder such as /home is no link.
-
-    Given a name that leads through an absolute link, Apptainer mounts outside the container.
-    """
-    done, rest, hops = Path("/"), list(path.parts[1:]), 0
-    while rest:
-        step = Path(os.path.normpath(done / rest.pop(0)))
-        if hops < MAX_LINK_HOPS and step.is_symlink() and bindable_top(step) != step:
-            done, rest, hops = Path("/"), [*(done / step.readlink()).parts[1:], *rest], hops + 1
-        else:
-            done = step
-    return done

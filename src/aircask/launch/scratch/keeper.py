@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from aircask.base.errors import AircaskError, tolerated
 from aircask.base.threads import in_background
-from aircask.launch.scratch import BINDS_FILE, Shown, mount_point
+from aircask.launch.scratch import BINDS_FILE, Shown
 from aircask.launch.scratch.copies import Copies, Copy, Original, Source, Standing
 from aircask.launch.scratch.disk import Disk, NotLocal, expanded
 from aircask.launch.scratch.outputs import Folder, bring_back
 from aircask.launch.state import State
-from aircask.plan.parts import Bind
+from aircask.plan.parts import Bind, mount_point
 
 WAIT_SECONDS = 0.5
 LOOK_SECONDS = 0.2

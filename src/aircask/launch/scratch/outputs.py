@@ -15,8 +15,7 @@ from pathlib import Path
 from aircask.base.checksums import CHUNK_BYTES, Stamp, stamp_of
 from aircask.base.errors import AircaskError
 from aircask.base.paths import sync
-from aircask.launch.scratch import mount_point
-from aircask.plan.parts import Bind
+from aircask.plan.parts import Bind, mount_point
 
 # Where the container shows the real folders. A program that empties $TMPDIR must not get there.
 BEHIND = Path("/.aircask-shared")

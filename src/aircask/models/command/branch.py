@@ -68,7 +68,16 @@ def branch(
         if others:
             notes.append(f"it has the checkpoint, but not these other outputs: {some(others)}")
     inputs = tuple(map(renamed.of_path, job.inputs))
-    return Branched(job.changed(inputs=inputs), notes=notes)
+    # For the paths that no text spells out.
+    read_only = tuple(dict.fromkeys([*job.read_only, top, *_linked_places(top, written)]))
+    return Branched(job.changed(inputs=inputs, read_only=read_only), notes=notes)
+
+
+def _linked_places(top: Path, written: set[Path]) -> list[Path]:
+    """Those outside the run directory in which it has written through a link."""
+    ways = {one for path in written for one in (path, *path.parents) if top in one.parents}
+    places = {link.resolve() for link in ways if link.is_symlink()}
+    return sorted(place for place in places if not place.is_relative_to(top.resolve()))
 
 
 def _take_what_scripts_name(parent: Job, job: Job, written: set[Path], renamed: Renaming) -> None:
