@@ -140,7 +140,9 @@ class LaunchOptions(FabricRequest, _Pinning):
         "A file or folder in which the ranks cannot write. May be repeated.",
         Path,
         commands=("run",),
-        rerun=False,
+    )
+    writable: tuple[Path, ...] = without_a_say(
+        (), "An exception to --read-only. May be repeated.", Path, commands=("run",)
     )
     inputs: tuple[Path, ...] = without_a_say(
         (),

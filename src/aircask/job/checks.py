@@ -245,6 +245,12 @@ def _asked_binds(job: Job) -> Iterator[Check]:
             plan_binds({}, [path])
         except AircaskError as error:
             yield failed("binds", error)
+    for path in (*job.read_only, *job.writable):
+        if not os.path.exists(path):  # noqa: PTH110
+            yield Check("binds", "warn", f"there is no {path}", "Correct read_only or writable.")
+        elif job.scratch_outputs and path in job.read_only and path.is_relative_to(job.rundir):
+            detail = f"{path} cannot be read-only while the outputs are on scratch"
+            yield Check("binds", "fail", detail, "Set scratch_outputs = false.")
 
 
 def _needed_paths(job: Job) -> Iterator[Check]:

@@ -139,9 +139,10 @@ def open_session(
         if not path.exists():
             raise InputError(f"cannot bind {path}: it does not exist")
         folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
-    for path in request.read_only:
-        if not path.exists():  # a branch outlives its parent
-            say(f"there is no {path} to keep read-only")
+    for path in (*request.read_only, *request.writable):
+        if not os.path.exists(path):  # noqa: PTH110  (a branch's parent may be gone, or closed)
+            say(f"warning: there is no {path} to keep read-only or writable")
+            continue
         folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
     named = find_instance(request.instance) if request.instance else None
     scheduler, count = allocation.scheduler, nodes_to_use(request, allocation)
@@ -167,6 +168,7 @@ def open_session(
         is_cray = any(node.host_mpi and node.host_mpi.name == CRAY_MPICH for node in nodes)
         if is_cray and (spool := scheduler.spool()):
             folders[spool] = "where Cray's PMI reads about the job step"
+            request = replace(request, writable=(*request.writable, spool))
         environ = dict(os.environ)
         facts = Facts(image, allocation, nodes, fabrics, instances, workdir, folders, environ)
         session = Session(agents, request, facts, is_trial)

@@ -130,7 +130,7 @@ def plan_run(request: RunRequest, facts: Facts, rejected: Mapping[str, str]) -> 
         threads=placements[0].threads,
         route=route,
         fabric=fabric,
-        folders=with_read_only(plan_binds(facts.folders, request.binds), request.read_only, facts),
+        folders=with_read_only(plan_binds(facts.folders, request.binds), request, facts),
         settings=settings,
         nodes=tuple(map(partial(_plan_node, fabric), nodes, placements)),
         notes=tuple(dict.fromkeys([*route.notes, *fabric.notes, *notes])),

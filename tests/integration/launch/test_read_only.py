@@ -46,6 +46,23 @@ def test_it_may_lie_in_a_working_directory_whose_name_has_a_space(site):
     assert writable(site, data, own, [own, data]) == {own}
 
 
+def test_ranks_still_form_one_job_when_all_else_is_read_only(site):
+    script = 'aircask-probe --proof && ! touch ~/new && touch "own.$$"'
+    ran = site.run("sh", "-c", script, options=["--read-only=/"])
+    assert ran.returncode == 0, ran.stderr
+    assert "Read-only file system" in ran.stderr
+
+
+def test_a_file_system_below_the_top_folder_is_covered(lab, image):
+    """As /gpfs/scratch is below /gpfs."""
+    mounting = "mount -t tmpfs top /mnt; mkdir /mnt/fs; mount -t tmpfs fs /mnt/fs; cd /mnt/fs"
+    script = f'{mounting}; mkdir run other open; cd run; exec "$@"'
+    words = ["run", lab.share(image), "-n1", "--read-only=/", "--writable=../open", "--"]
+    words += ["sh", "-c", TRY_EACH, "sh", "/mnt", "..", ".", "../other", "../open"]
+    ran = lab.run(["unshare", "-m", "sh", "-ec", script, "sh", "aircask", *words], root=True)
+    assert ran.stdout.split() == [".", "../open"], ran.stderr
+
+
 def test_a_folder_in_memory_is_protected_and_an_absent_one_is_named(aircask, image, tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         options = [f"--read-only={folder}", "--read-only=gone", "-n1"]
@@ -87,3 +104,26 @@ def test_a_path_that_a_program_builds_cannot_reach_its_parent(aircask, image, tm
     done = aircask("verify", "parent/job.toml", "--here", "--json", cwd=tmp_path)
     assert (tmp_path / "parent" / result).read_text() == before
     assert done.returncode
+
+
+@pytest.mark.slow
+def test_results_that_no_record_lists_are_safe_from_a_branch_and_its_rerun(lab, image):
+    home = Path(lab.run(["sh", "-c", "mktemp -d ~/case-XXXXXX"], check=True).stdout.strip())
+    script = '. ./case.cfg; date +%N >"$root/$case/result" || echo refused >outcome'
+    keys = {"model": "command", "image": str(lab.share(image)), "ranks_per_node": 1}
+    files = {"job.toml": toml(keys | {"command": ["sh", "run.sh"]}), "run.sh": script}
+    files["case.cfg"] = f"root={home}/results\ncase=one\n"
+
+    def succeed(*words, **how):
+        return lab.run(words, cwd=home, check=True, **how).stdout
+
+    succeed("mkdir", "-p", "parent", "results/one")
+    for name, text in files.items():
+        succeed("tee", f"parent/{name}", input=text)
+    succeed("aircask", "submit", "parent/job.toml", "--here")
+    before = succeed("cat", "results/one/result")
+    succeed("aircask", "branch", "parent", "new")
+    succeed("aircask", "submit", "new/job.toml", "--here")
+    assert succeed("cat", "results/one/result", "new/outcome") == f"{before}refused\n"
+    assert "identical" in succeed("aircask", "rerun", "new", "--yes", "--here")
+    assert "read_only" in succeed("cat", "rerun/job.toml")

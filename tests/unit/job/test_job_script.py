@@ -159,6 +159,13 @@ def test_check_reports_every_problem_at_once(tmp_path):
     assert all(check["fix"] for check in failed)
 
 
+def test_check_names_a_read_only_path_that_cannot_take_effect(tmp_path):
+    (tmp_path / "kept").touch()
+    keys = {"scratch": "/tmp", "scratch_outputs": True, "read_only": ["/", "kept", "mistyped"]}
+    found = json.loads(invoke(tmp_path, "check", "--json", **keys).stdout)["checks"]
+    assert [one["status"] for one in found if one["name"] == "binds"] == ["fail", "warn"]
+
+
 def test_threads_are_refused_for_a_model_without_them(monkeypatch):
     assert not list(checks.check_threads(make(threads=2), image=True))
     monkeypatch.setattr(Command, "has_threads", lambda *_: False)

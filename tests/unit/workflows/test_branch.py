@@ -441,10 +441,11 @@ def test_a_branch_may_only_read_its_ancestors_and_their_linked_results(tmp_path)
     for name in ("scratch", "data"):
         (tmp_path / "run" / name).symlink_to(tmp_path / name)
     run = finished_command(tmp_path / "run", **{"run.sh": "date >scratch/diag"})
-    child = branch(run, tmp_path / "child").job
-    assert child.read_only == (run, tmp_path / "scratch")
+    (tmp_path / "latest").symlink_to(run)
+    child = branch(tmp_path / "latest", tmp_path / "child").job
+    assert child.read_only == (Path("/"), run, tmp_path / "scratch")
     grandchild = branch(child.rundir, tmp_path / "grandchild").job
-    assert grandchild.read_only == (run, tmp_path / "scratch", child.rundir)
+    assert grandchild.read_only == (*child.read_only, child.rundir)
 
 
 def test_a_branch_has_the_files_that_its_scripts_name_in_subfolders(tmp_path):

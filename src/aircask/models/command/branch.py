@@ -67,10 +67,14 @@ def branch(
         others = sorted(one.name for one in written if one not in (checkpoint, result))
         if others:
             notes.append(f"it has the checkpoint, but not these other outputs: {some(others)}")
-    inputs = tuple(map(renamed.of_path, job.inputs))
-    # For the paths that no text spells out.
-    read_only = tuple(dict.fromkeys([*job.read_only, top, *_linked_places(top, written)]))
-    return Branched(job.changed(inputs=inputs, read_only=read_only), notes=notes)
+    inputs, writable, read_only = (
+        tuple(map(renamed.of_path, paths)) for paths in (job.inputs, job.writable, job.read_only)
+    )
+    # For the paths that no text spells out. The parent may lie in a folder for temporary files,
+    # which the root does not cover.
+    read_only += (Path("/"), top.resolve(), *_linked_places(top, written))
+    job = job.changed(inputs=inputs, writable=writable, read_only=tuple(dict.fromkeys(read_only)))
+    return Branched(job, notes=notes)
 
 
 def _linked_places(top: Path, written: set[Path]) -> list[Path]:

@@ -118,7 +118,8 @@ class Command(Model):
     def judge(self, run: Run, segment: Segment, ending: Ending) -> Verdict:
         status = f"{segment.label} exited with status {ending.exit_code}"
         if ending.exit_code:
-            return Verdict("failed", status)
+            hint = "if it met a read-only file system, see read_only and writable in the job file"
+            return Verdict("failed", status, notes=(hint,) if run.job.read_only else ())
         write_atomically(run.state / ENDED, str(time.time_ns()))
         (run.state / UNFINISHED).unlink(missing_ok=True)
         return Verdict("completed", status)

@@ -44,7 +44,7 @@ def refuse_overwriting(job: Job, parent: Path, written: Collection[Path]) -> Non
         if shared := paths & theirs:
             raise InputError(
                 f"{source} names {min(shared)}, so the branch might overwrite its parent's results",
-                "Name it there by a path relative to the run directory.",
+                "Have it write inside the run directory, by a path relative to that.",
             )
         pending += _texts(paths - seen, folder, parent)
         seen |= paths
