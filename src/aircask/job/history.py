@@ -346,7 +346,7 @@ class History:
         job = self._job
         exported = EXPORTED.findall("\n".join(job.setup))
         command = job.command if self._is_command else ()
-        return Watch(job.rundir, command, job.inputs, since, [*job.env, *exported])
+        return Watch(job.rundir, command, job.inputs, since, [*job.env, *exported], job.writable)
 
     def _listed(self) -> RunFiles:
         with tolerated(AircaskError, OSError):  # the model will say what is wrong

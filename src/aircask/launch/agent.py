@@ -114,6 +114,8 @@ class Agent:
                     f"the {what} {path} is not there", "Keep it on storage that all nodes share."
                 )
         if stage and not self._staged:
+            if not stage.is_dir():
+                raise AircaskError(f"there is no folder {stage} to stage the image in")
             self._staged = self.state.folder_on_disk(stage) / image.name
             shutil.copyfile(image, self._staged)
         binds = [*(bind for bind in folders if Path(bind.source).exists()), *libraries]

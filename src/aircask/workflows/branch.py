@@ -141,6 +141,10 @@ def _job_text(parent: Job, job: Job) -> str:
     keys = _overlaid(written, had, wanted) | {"slurm": wanted.get("slurm")}
     keys |= {key: wanted[key] for key in ("nodes", "ranks_per_node", "time") if key in wanted}
     keys["rundir"] = None
+    keys["read_only"] = [  # its own files move with it
+        str(path.relative_to(job.rundir) if path.is_relative_to(job.rundir) else path)
+        for path in job.read_only
+    ] or None
     keys["script"] = str(job.script.relative_to(job.rundir)) if job.script else None
     return toml_text(keys)
 

@@ -127,3 +127,13 @@ def test_results_that_no_record_lists_are_safe_from_a_branch_and_its_rerun(lab, 
     assert succeed("cat", "results/one/result", "new/outcome") == f"{before}refused\n"
     assert "identical" in succeed("aircask", "rerun", "new", "--yes", "--here")
     assert "read_only" in succeed("cat", "rerun/job.toml")
+
+    succeed("mkdir", "-p", "results/two/deeper")
+    succeed("aircask", "branch", "parent", "open", f'--set=writable=["{home}/results/two"]')
+    succeed("sed", "-i", "s,one,two/deeper,", "open/case.cfg")
+    succeed("aircask", "submit", "open/job.toml", "--here")
+    own = succeed("cat", "results/two/deeper/result")
+    again = lab.run(["aircask", "rerun", "open", "--yes", "--here", "--into=again"], cwd=home)
+    assert "result" in again.stdout and "Read-only" not in again.stdout + again.stderr
+    assert succeed("cat", "results/two/deeper/result") == own
+    assert "different: 1 file" in again.stdout, again.stdout + again.stderr

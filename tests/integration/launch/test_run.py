@@ -323,6 +323,7 @@ def test_an_old_cpu_gets_one_line(machine):
         (["--fabric", "myrinet"], "myrinet"),
         (["--bind", "/usr/lib"], "image's own software"),
         (["--bind", "/no/such"], "/no/such"),
+        (["--stage", "/no/such"], "no folder /no/such to stage"),
         (["--record", "/no/such/record.json"], "cannot write the record"),
     ],
 )

@@ -435,17 +435,29 @@ def test_an_input_beside_the_parents_results_is_no_reason_to_refuse(tmp_path):
     assert snapshot(tmp_path / "scratch") == before
 
 
-def test_a_branch_may_only_read_its_ancestors_and_their_linked_results(tmp_path):
+def test_a_branch_may_only_read_its_ancestors_and_their_linked_folders(tmp_path):
     for name in ("run", "scratch", "data"):
         (tmp_path / name).mkdir()
     for name in ("scratch", "data"):
         (tmp_path / "run" / name).symlink_to(tmp_path / name)
     run = finished_command(tmp_path / "run", **{"run.sh": "date >scratch/diag"})
+    (run / "temporary").symlink_to("/tmp")
     (tmp_path / "latest").symlink_to(run)
     child = branch(tmp_path / "latest", tmp_path / "child").job
-    assert child.read_only == (Path("/"), run, tmp_path / "scratch")
+    assert child.read_only == (Path("/"), run, tmp_path / "data", tmp_path / "scratch")
     grandchild = branch(child.rundir, tmp_path / "grandchild").job
     assert grandchild.read_only == (*child.read_only, child.rundir)
+
+
+def test_a_branch_is_not_let_in_where_its_parent_was_and_keeps_its_own_files_closed(tmp_path):
+    run = finished_command(tmp_path / "run", **{"run.sh": "true"})
+    with (run / "job.toml").open("a") as file:
+        file.write('writable = ["../results"]\nread_only = ["run.sh"]\n')
+    made = branch(run, tmp_path / "new")
+    assert (made.job.writable, "writable" in made.notes[0]) == ((), True)
+    assert read_toml(tmp_path / "new/job.toml")["read_only"][0] == "run.sh"
+    asked = branch(run, tmp_path / "other", settings={"writable": '["/scratch/other"]'})
+    assert asked.job.writable == (Path("/scratch/other"),)
 
 
 def test_a_branch_has_the_files_that_its_scripts_name_in_subfolders(tmp_path):

@@ -124,6 +124,7 @@ class Watch:
         declared: Iterable[Path] = (),
         since: float | None = None,
         variables: Iterable[str] = (),
+        writable: Iterable[Path] = (),
     ) -> None:
         self._workdir, self._declared = workdir, set(map(plain, declared))
         self._since = since
@@ -143,7 +144,8 @@ class Watch:
         if command:
             texts = [*command, *(f"${name}" for name in variables)]
             texts += _texts_of([*self.configuration, *self.inputs][:MAX_TEXTS])
-            self._named |= {path: _status(path) for path in _mentioned_paths(texts, workdir)}
+            places = (*_mentioned_paths(texts, workdir), *_paths(map(str, writable), workdir))
+            self._named |= {path: _status(path) for path in places}
         self._ready = {path.parent for path in self._named if _status(path.parent)}
         self._before: dict[Path, Listing] = {}
         for folder, linked in self._tops(self._named_of(stat.S_IFDIR), []):

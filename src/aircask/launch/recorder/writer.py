@@ -80,7 +80,9 @@ class Recorder:
         began, workdir = time.monotonic(), working_directory(os.environ)
         stdin = file_behind(STDIN)
         redirected = [stdin] if stdin else []
-        watch = Watch(workdir, self._request.command, [*self._request.inputs, *redirected])
+        request = self._request
+        declared = [*request.inputs, *redirected]
+        watch = Watch(workdir, request.command, declared, writable=request.writable)
         files = Files(workdir, self._censor, say)
         self.content.workdir, self.content.files = str(workdir), files.content
         files.content.stdin = files.name(stdin) if stdin else None

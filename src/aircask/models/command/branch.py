@@ -9,6 +9,7 @@ from aircask.base.words import some
 from aircask.formats.job import Job
 from aircask.formats.record.reader import read_record
 from aircask.formats.record.types import RecordedFiles
+from aircask.formats.view import MEMORY, SCRATCH
 from aircask.models.command import scripts
 from aircask.models.shared import branching
 from aircask.models.shared.branching import Branched, Renaming, Wishes, share
@@ -67,20 +68,22 @@ def branch(
         others = sorted(one.name for one in written if one not in (checkpoint, result))
         if others:
             notes.append(f"it has the checkpoint, but not these other outputs: {some(others)}")
-    inputs, writable, read_only = (
-        tuple(map(renamed.of_path, paths)) for paths in (job.inputs, job.writable, job.read_only)
-    )
+    if job.writable and job.writable == parent.writable:
+        notes.append("it lacks the parent's `writable`, where the parent's results may be")
+        job = job.changed(writable=())
+    inputs, read_only = (tuple(map(renamed.of_path, one)) for one in (job.inputs, job.read_only))
     # For the paths that no text spells out. The parent may lie in a folder for temporary files,
     # which the root does not cover.
     read_only += (Path("/"), top.resolve(), *_linked_places(top, written))
-    job = job.changed(inputs=inputs, writable=writable, read_only=tuple(dict.fromkeys(read_only)))
+    job = job.changed(inputs=inputs, read_only=tuple(dict.fromkeys(read_only)))
     return Branched(job, notes=notes)
 
 
 def _linked_places(top: Path, written: set[Path]) -> list[Path]:
-    """Those outside the run directory in which it has written through a link."""
+    """Those outside in which it has written through a link, or may have in a run by hand."""
     ways = {one for path in written for one in (path, *path.parents) if top in one.parents}
-    places = {link.resolve() for link in ways if link.is_symlink()}
+    ways |= set(filter(os.path.isdir, top.iterdir()))
+    places = {link.resolve() for link in ways if link.is_symlink()} - {*SCRATCH, MEMORY}
     return sorted(place for place in places if not place.is_relative_to(top.resolve()))
 
 
