@@ -35,23 +35,23 @@ NUMBER = (
     r"(?:\d+\*)?(?:[-+]?(?:\d[\d_]*+\.?\d*+|\.\d++)(?:[deq][-+]?\d++)?(?:_\w{1,4})?"
     r"|\.?(?:true|false|t|f)\.?|yes|no|on|off|y|n|none|null|[-+]?\.?(?:inf|nan))"
 )
-BETWEEN = r"""(?:[\s,;"'()\[\]{}]|!![a-z]{3,6}\b)"""  # the last is a YAML tag
+BETWEEN = r"""(?>[\s,;"'()\[\]{}]|!![a-z]{3,6}\b)"""  # the last is a YAML tag
 # A list of them may be followed by a comment, by a namelist's end or by its next setting.
 NUMBERS = (
-    rf"(?is){BETWEEN}*+(?:{NUMBER}(?:{BETWEEN}++|/?$|(?=[!/]\s)))++"
+    rf"(?is){BETWEEN}*+(?>{NUMBER}(?:{BETWEEN}++|/?$|(?=[!/]\s)))++"
     r"(?:$|[#!/&].*|[a-z][\w%(),:-]*+\s*=.*)"
 )
 # Nothing, the start of a YAML block, or a word that only says where the secret is.
 NO_VALUE = rf"(?s){BETWEEN}*+(?:[|>][-+0-9]*+(\s+#.*)?|{WITHHELD}{BETWEEN}*+)?|\$[\w{{(].*|`.*"
 # What a model puts a date in place of.
-DATE_TOKEN = r"(?:%[A-Za-z]\d?[-_./]?)++|[YMDH_-]++"
+DATE_TOKEN = r"(?>%[A-Za-z]\d?[-_./]?)++|[YMDH_-]++"
 WORD = r"[A-Za-z]{0,14}|.{0,5}|[a-z]{1,14}-[a-z]{1,14}|\d{4}-\d\d-\d\d(?:T\d\d)?"
 
-ONE_LINE = r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+ONE_LINE = r""""(?>[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 QUOTED = r'"""(?s:\\.|.)*?(?:"{3,5}|\Z)|' r"'''(?s:.)*?(?:'{3,5}|\Z)|" + ONE_LINE
-VALUE = rf"""(?P<secret>(?:{QUOTED}|\\.|[^\s"';&|])++)"""
+VALUE = rf"""(?P<secret>(?>{QUOTED}|\\.|[^\s"';&|])++)"""
 # YAML on one line, where a value may hold blanks and be folded.
-IN_FLOW = r"""(?s)(?P<secret>"(?:[^"\\]|\\.)*+"|(?:'[^']*+')++|[^,{}\["'][^,{}]*+)(?=\s*+[,}])"""
+IN_FLOW = r"""(?s)(?P<secret>"(?>[^"\\]|\\.)*+"|(?>'[^']*+')++|[^,{}\["'][^,{}]*+)(?=\s*+[,}])"""
 BRACKETS = r"(?P<secret>\[[^][]*+\]|\{[^{}]*+\})"
 NAME = r"(?<![\w-])(?P<name>[\w-]{2,80}+)"
 # A setting on a line of its own, as in YAML and INI files.
@@ -196,12 +196,12 @@ def _lines_under(setting: re.Match[str], of_name: Suspicion) -> Iterator[Span]:
     is_nested = re.fullmatch(r"[\[{]?\s*(#.*)?", head)
     deeper = rf"[ \t]{{{depth + 1},}}+"
     if is_nested:  # YAML's lists need no indentation
-        deeper = rf"""(?:{deeper}|[ ]{{{depth}}}(?=- ))(?:- +)*+"""
+        deeper = rf"""(?:{deeper}|[ ]{{{depth}}}(?=- ))(?>- +)*+"""
         # A table under a doubtful name is judged by its own names.
         deeper += f"(?:{INNER_NAME} *+)?" if of_name == "sure" else f"(?!{INNER_NAME})"
     # In a namelist or a script, indentation means nothing.
     no_setting = "" if setting["colon"] else r"(?![\w%(),:]++[ \t]*+=[^=\r\n]|[/!#])"
-    line = re.compile(rf"[\r\n](?:[ \t]*+[\r\n])*+{deeper}{no_setting}(?P<secret>[^\r\n]*+)")
+    line = re.compile(rf"[\r\n](?>[ \t]*+[\r\n])*+{deeper}{no_setting}(?P<secret>[^\r\n]*+)")
     place = setting.end()
     goes_on = is_nested or head[0] in "|>!&" or is_secret(head, of_name)
     while goes_on and (found := line.match(setting.string, place)):

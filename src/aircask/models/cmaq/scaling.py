@@ -59,7 +59,7 @@ def _file(day: Day, variable: str) -> Path:
 def _rows(text: str, array: str) -> re.Match[str] | None:
     """Up to the end of the array's group, which may be on the line of its last row."""
     piece = r"""!.*|'[^'\n]*'|"[^"\n]*"|(?!&end)[^/]"""
-    return re.search(rf"(?im)^[ \t]*(?:{array})[ \t]*=((?:{piece})*+)(?=/|&end)", text)
+    return re.search(rf"(?im)^[ \t]*(?:{array})[ \t]*=((?>{piece})*+)(?=/|&end)", text)
 
 
 def _append(day: Day, variable: str, array: str, row: str) -> None:

@@ -9,9 +9,9 @@ from aircask.base.errors import InputError
 from aircask.base.text import read_text
 
 _QUOTED = r"""'[^'\n]*+'|"[^"\n]*+"|`[^`\n]*+`"""
-_WORD = rf"""(?:{_QUOTED}|\\.|\$\{{?#|[^\s;|&()<>'"`#\\])++"""
+_WORD = rf"""(?>{_QUOTED}|\\.|\$\{{?#|[^\s;|&()<>'"`#\\])++"""
 TOKEN = re.compile(rf"{_WORD}|&&|\|\||\|&|<<|<=|>=|>>?&?!?|[;|&()<]|#.*|\S")
-_CODE = re.compile(rf"""(?:{_QUOTED}|\\.|\$\{{?#|[^#])*+""")
+_CODE = re.compile(rf"""(?>{_QUOTED}|\\.|\$\{{?#|[^#])*+""")
 
 Words = tuple[str, ...]
 
@@ -50,7 +50,7 @@ def tokens(line: str) -> Words:
 def assignment(name: str) -> re.Pattern[str]:
     """Of the variables that the pattern `name` matches. Group 1 is all but the value."""
     start = rf"(?:set|@)[ \t]+(?:{name})[ \t]*=[ \t]*|setenv[ \t]+(?:{name})[ \t]+"
-    return re.compile(rf"((?:^|(?<=;))[ \t]*+(?:{start}))(?:[ \t]*+(?:{_QUOTED}|[^;\s]))*+")
+    return re.compile(rf"((?:^|(?<=;))[ \t]*+(?:{start}))(?>[ \t]*+(?:{_QUOTED}|[^;\s]))*+")
 
 
 def with_value(text: str, name: str, value: str) -> tuple[str, int]:
@@ -66,7 +66,7 @@ def with_value(text: str, name: str, value: str) -> tuple[str, int]:
 
 def with_code_replaced(text: str, pattern: str, replacement: str) -> str:
     """Comments, and text in single quotes, stay as they are."""
-    either = re.compile(rf"""'[^'\n]*+'(?=(?:[^"]*+"[^"]*+")*+[^"]*+$)|({pattern})""")
+    either = re.compile(rf"""'[^'\n]*+'(?=(?>[^"]*+"[^"]*+")*+[^"]*+$)|({pattern})""")
     lines = map(split_comment, text.split("\n"))
     return "\n".join(
         either.sub(lambda match: replacement if match[1] else match[0], code) + comment
