@@ -25,7 +25,7 @@ def has_plain_possessive_group(pattern):
 def texts_of(file):
     for node in ast.walk(ast.parse(file.read_text())):
         parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-        yield "".join(str(part.value) for part in parts if isinstance(part, ast.Constant))
+        yield "".join(str(part.value) if isinstance(part, ast.Constant) else "x" for part in parts)
 
 
 def test_every_group_that_repeats_possessively_is_atomic():
