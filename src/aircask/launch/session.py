@@ -138,12 +138,11 @@ def open_session(
     for path in request.binds:
         if not path.exists():
             raise InputError(f"cannot bind {path}: it does not exist")
-        folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
-    for path in (*request.read_only, *request.writable):
-        if not os.path.exists(path):  # noqa: PTH110  (a branch's parent may be gone, or closed)
+    for path in (*request.binds, *request.read_only, *request.writable):
+        if os.path.exists(path):  # noqa: PTH110  (a branch's parent may be gone, or closed)
+            folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
+        else:
             say(f"warning: there is no {path} to keep read-only or writable")
-            continue
-        folders = dict.fromkeys(folders_on_the_way(path), f"leads to {path}") | folders
     named = find_instance(request.instance) if request.instance else None
     scheduler, count = allocation.scheduler, nodes_to_use(request, allocation)
 
